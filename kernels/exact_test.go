@@ -106,10 +106,10 @@ func trialShapes(d *Device) [][2]int {
 		return [][2]int{{10, 1}, {10, 7}, {10, 300}, {10, 6001}}
 	}
 	if testing.Short() { // for compute-sanitizer
-		return [][2]int{{10, 7}, {10, 5633}, {10, 33001}}
+		return [][2]int{{10, 7}, {10, 5633}, {10, 16385}, {10, 33001}}
 	}
 	return [][2]int{{300, 1}, {300, 2}, {300, 127}, {300, 129}, {300, 1025}, {300, 5632}, {300, 5633}, {40, 8193},
-		{10, 50257}, {140, 50257}, {70, 32000}, {40, 129280}, {10, 151936}, {3, 600001}}
+		{10, 50257}, {20, 50257}, {140, 50257}, {70, 32000}, {40, 129280}, {10, 151936}, {3, 600001}}
 }
 
 func forEveryTrial(t *testing.T, d *Device, test func(*testing.T, *trial, *rand.Rand)) {
@@ -176,6 +176,29 @@ func TestGPUDrawsWhatTheCPUDoes(t *testing.T) {
 				}
 			}
 		})
+	})
+}
+
+// The rows are long enough for the GPU to guess the cut from a histogram, in floats.
+func TestTinyAndHugeProbabilitiesDrawAsOnTheCPU(t *testing.T) {
+	onEveryGPU(t, func(t *testing.T, gpu *Device) {
+		r, cpu := rand.New(rand.NewPCG(1, 2)), open(t, "cpu")
+		for _, unit := range []float32{math.SmallestNonzeroFloat32, math.MaxFloat32 / 1000} {
+			for _, levels := range []int{2, 1000} {
+				row := make([]float32, 6001)
+				for i := range row {
+					row[i] = unit * float32(r.IntN(levels))
+				}
+				draws := make([]Draw, 8)
+				for i := range draws {
+					draws[i] = Draw{TopK: int32(i % 2 * 4000), TopP: 0.9, Seed: r.Uint64()}
+				}
+				values := matrix(slices.Repeat([][]float32{row}, len(draws))...)
+				if got, want := drawRows(gpu, values, false, draws), drawRows(cpu, values, false, draws); !slices.Equal(got, want) {
+					t.Errorf("%d multiples of %g: got %v, want %v", levels, unit, got, want)
+				}
+			}
+		}
 	})
 }
 
@@ -282,9 +305,11 @@ func TestMoreThanTwoBillionValues(t *testing.T) {
 					t.Fatal(err)
 				}
 			}
-			got, err := TopKTopP(d, values, slices.Repeat([]int32{50}, rows), slices.Repeat([]float32{0.9}, rows), counting(rows))
-			if !slices.Equal(got, want) {
-				t.Errorf("%v: wrong ids (error: %v)", shape, err)
+			for _, f := range []Draw{{TopK: 50, TopP: 0.9}, {TopP: 0.9}, {TopP: 1}} {
+				got, err := TopKTopP(d, values, slices.Repeat([]int32{f.TopK}, rows), slices.Repeat([]float32{f.TopP}, rows), counting(rows))
+				if !slices.Equal(got, want) {
+					t.Errorf("%v with %+v: wrong ids (error: %v)", shape, f, err)
+				}
 			}
 			_ = values.Close()
 		}

@@ -22,7 +22,6 @@ struct Probabilities {
 
   // Adding zero turns -0 into 0.
   __device__ static u32 key(float value) { return __float_as_uint(__fadd_rn(value, 0.0f)); }
-  __device__ static float nothing() { return 0.0f; }
 
   __device__ void prepare(u32 maxKey, u32 vocabulary, float) {
     int exponent = maxKey >> 23 ? int(maxKey >> 23) - 126 : -117 - __clz(maxKey);
@@ -33,6 +32,7 @@ struct Probabilities {
   __device__ u64 mass(u32 key) const { return __float2ull_rz(__uint_as_float(key) * firstScale * secondScale); }
   __device__ u32 bin(u32 key) const { return (key >> 18) % kCoarseBins; }
   __device__ u32 lowestKeyOfBin(u32 bin) const { return bin << 18; }
+  __device__ float middleMassOfBin(u32 bin) const { return __uint_as_float(bin << 18 | 1 << 17) * firstScale * secondScale; }
   __device__ u32 lowestKeyForMinP(u32 maxKey, float minP) const { return key(__uint_as_float(maxKey) * minP); }
 };
 
@@ -49,7 +49,6 @@ struct Logits {
     return bits ^ (bits >> 31 | 0x80000000u);
   }
   __device__ static float value(u32 key) { return __uint_as_float(key ^ (~(int(key) >> 31) | 0x80000000u)); }
-  __device__ static float nothing() { return value(kNothing); }
 
   __device__ void prepare(u32 maxKey, u32 vocabulary, float temperature) {
     largest = value(maxKey);
@@ -62,6 +61,7 @@ struct Logits {
   __device__ u32 lowestKeyOfBin(u32 bin) const {
     return bin ? key(largest - (kCoarseBins - bin) / 32.0f / doublingsPerUnit) : kNothing;
   }
+  __device__ float middleMassOfBin(u32 bin) const { return exp2f((bin + 0.5f - kCoarseBins) / 32) * scale; }
   __device__ u32 lowestKeyForMinP(u32, float minP) const { return key(largest + log2f(minP) / doublingsPerUnit); }
 };
 

@@ -7,12 +7,7 @@
 // never changes the token.
 #pragma once
 
-#include "sample_passes.cuh"
-
-// Keeps every key above key, and the first ties tokens that equal it.
-struct Cut {
-  u32 key, ties;
-};
+#include "sample_draw.cuh"
 
 // A bracket, with the count or mass that precedes it and that ends with it.
 struct Window {
@@ -44,7 +39,10 @@ class Leader {
   }
 
   __device__ static void command(const Order<Format>& order) {
-    if (threadIdx.x < cluster::size()) cluster::in(threadIdx.x, sharedAs<Memory>()).order = order;
+    if (threadIdx.x < cluster::size()) {
+      Memory& block = cluster::in(threadIdx.x, sharedAs<Memory>());
+      block.order = order, block.listed = 0, block.listEnd = kListCapacity;
+    }
     cluster::sync();
   }
 
@@ -60,7 +58,8 @@ class Leader {
       }
       gather(estimate(s.topK, s.topP), Pass::kGatherAll);
     } else if (s.topK > 0 || s.topP < 1) {
-      gather(Bracket{segmentsBound(memory.row, s.topK) ? boundBySegments(s.topK) : kLowest, maxKey});
+      const u32 low = segmentsBound(memory.row, s.topK) ? boundBySegments(s.topK) : kLowest;
+      gather(Bracket{low, maxKey}, s.topK > 0 ? Pass::kGather : Pass::kGatherAll);
       if (tally.insideCount <= kFewTokens) return chooseAmongFew(id);
     }
     Cut cut = filter(estimated);
@@ -79,7 +78,6 @@ class Leader {
 
   __device__ __noinline__ static void gather(Bracket bracket, Pass pass = Pass::kGather) {
     Memory& memory = sharedAs<Memory>();
-    if (threadIdx.x == 0) memory.listed = 0;
     Leader().run(pass, bracket);
     if (warpIndex() == 0) {
       Tally sum = Tally::empty();
@@ -87,8 +85,22 @@ class Leader {
       for (u32 i = laneIndex(); i < kWarps * cluster::size(); i += 32) sum.add(memory.chunks[i]);
       sum = sum.overWarp();
       if (laneIndex() == 0) memory.gathered = bracket, memory.tally = sum;
+    } else if (cluster::size() > 1) {
+      fetchList((warpIndex() + 1) / 2);
     }
     __syncthreads();
+  }
+
+  // Two warps append another block's list to the leader's, if it fits.
+  __device__ static void fetchList(u32 rank) {
+    static_assert(kWarps >= 2 * kMaxCluster - 1);
+    Memory& memory = sharedAs<Memory>();
+    const u32 listed = laneIndex() < cluster::size() ? cluster::in(laneIndex(), memory).listed : 0;
+    const u32 start = __reduce_add_sync(kAllLanes, laneIndex() < rank ? listed : 0), count = __shfl_sync(kAllLanes, listed, rank);
+    if (rank >= cluster::size() || start + count > kListCapacity) return;
+    const Entry* theirs = cluster::in(rank, memory).list;
+#pragma unroll 4
+    for (u32 i = threadIdx.x % 64; i < count; i += 64) memory.list[start + i] = theirs[i];
   }
 
   // The sum of the values of the threads before this one.
@@ -98,11 +110,11 @@ class Leader {
     __syncthreads();
     if (laneIndex() == 31) totals[warpIndex()] = running;
     __syncthreads();
-    return running - value + warpSum(laneIndex() < warpIndex() ? totals[laneIndex()] : 0);
+    return running - value + warpTotal(laneIndex() < warpIndex() ? totals[laneIndex()] : 0);
   }
 
   // The sum over all threads at the last sumBefore.
-  __device__ u64 lastSum() const { return warpSum<kWarps>(memory.warpTotals[laneIndex() % kWarps]); }
+  __device__ u64 lastSum() const { return warpTotal(laneIndex() < kWarps ? memory.warpTotals[laneIndex()] : 0); }
 
   // The fine bin in which the running weight passes target. If it never does,
   // through is 0 and the bracket is the lowest key.
@@ -154,30 +166,38 @@ class Leader {
     constexpr u32 kBinsEach = kCoarseBins / kThreads;
     auto lowestKey = [&](u32 bin) { return min(max(format.lowestKeyOfBin(bin), kLowest), maxKey); };
     auto highestKey = [&](u32 bin) { return bin + 1 < kCoarseBins ? lowestKey(bin + 1) : maxKey; };
-    auto weight = [&](u32 bin) -> u64 {
-      u32 count = memory.coarse[bin];
-      if (topK > 0 || count == 0) return count;
-      return count * (format.mass(lowestKey(bin)) / 2 + format.mass(highestKey(bin)) / 2);
-    };
     const u32 top = kCoarseBins - 1 - threadIdx.x * kBinsEach;
-    u64 mine = 0;
-#pragma unroll 1
-    for (u32 i = 0; i < kBinsEach; i++) mine += weight(top - (i + laneIndex() / 2) % kBinsEach);  // spares bank conflicts
+    uint4 quads[kBinsEach / 4];
+    u32 any = 0;
+#pragma unroll
+    for (u32 i = 0; i < kBinsEach / 4; i++) {
+      quads[i] = reinterpret_cast<const uint4*>(memory.coarse)[top / 4 - i];
+      any |= quads[i].x | quads[i].y | quads[i].z | quads[i].w;
+    }
+    float through[kBinsEach] = {};  // this thread's running weight, from its top bin down
+    if (any) {
+      const float heaviest = format.mass(maxKey);
+#pragma unroll
+      for (u32 i = 0; i < kBinsEach; i++) {
+        const u32 counts[4] = {quads[i / 4].w, quads[i / 4].z, quads[i / 4].y, quads[i / 4].x};
+        through[i] = (i ? through[i - 1] : 0) + counts[i % 4] * (topK > 0 ? 1 : fminf(format.middleMassOfBin(top - i), heaviest));
+      }
+    }
+    const u64 mine = through[kBinsEach - 1];
     if (threadIdx.x == 0) memory.found[0] = maxKey, memory.found[1] = kLowest;
     u64 before = sumBefore(mine), targets[2] = {topK - 1, topK - 1};
     if (topK == 0) {
-      // A bin's mean is within 1.6% of each mass in it, and the errors mostly cancel.
+      // A bin's middle is within 1.6% of each mass in it, and the errors mostly cancel.
       float total = lastSum(), margin = 0.02f * share * (1 - share);
       targets[0] = (share - margin) * total, targets[1] = (share + margin) * total;
     }
-    if (before <= targets[1] && targets[0] < before + mine) {
-#pragma unroll 1
-      for (u32 i = 0; i < kBinsEach; i++) {
-        u64 through = before + weight(top - i);
-        if (before <= targets[0] && targets[0] < through) memory.found[0] = highestKey(top - i);
-        if (before <= targets[1] && targets[1] < through) memory.found[1] = lowestKey(top - i);
-        before = through;
-      }
+#pragma unroll
+    for (u32 end = 0; end < 2; end++) {
+      if (targets[end] < before || targets[end] >= before + mine) continue;
+      u32 bin = top;
+#pragma unroll
+      for (u32 i = 0; i < kBinsEach - 1; i++) bin -= through[i] <= float(targets[end] - before);
+      memory.found[end] = end ? lowestKey(bin) : highestKey(bin);
     }
     __syncthreads();
     return Bracket{u32(memory.found[1]), u32(memory.found[0])};
@@ -248,25 +268,12 @@ class Leader {
     return tally.aboveMass + lastSum() + cut.ties * format.mass(cut.key);
   }
 
-  // One thread's share of the tokens, in id order.
-  struct Share {
-    u64 before, through;  // kept mass
-    u32 tiesLeft;         // to keep from the share's start
-  };
-
-  __device__ Share place(u64 massAbove, u32 ties, u32 tiesLeft, u64 tieMass) {
-    tiesLeft -= min(u64(tiesLeft), sumBefore(ties));
-    u64 mass = massAbove + min(ties, tiesLeft) * tieMass, before = sumBefore(mass);
-    return Share{before, before + mass, tiesLeft};
-  }
-
-  // Finds the chunk that the random number falls in, and then the token in that.
+  // Moves the listed tokens that the cut keeps into their chunks' tallies, and draws.
   __device__ void draw(Cut cut, i64* id) {
     const Row<Format, Storage>& row = memory.row;
-    const bool hasChunk = threadIdx.x < kWarps * cluster::size();
     if (u32 count = settle(cut)) {
       __syncthreads();
-      if (hasChunk) memory.chunks[threadIdx.x].insideCount = 0;
+      if (threadIdx.x < kWarps * cluster::size()) memory.chunks[threadIdx.x].insideCount = 0;
       __syncthreads();
 #pragma unroll 1
       for (u32 i = threadIdx.x; i < count; i += kThreads) {
@@ -277,40 +284,7 @@ class Leader {
       }
       __syncthreads();
     }
-    const u64 tieMass = format.mass(cut.key);
-    const Tally chunk = hasChunk ? memory.chunks[threadIdx.x] : Tally{};
-    Share share = place(chunk.aboveMass, chunk.insideCount, cut.ties, tieMass);
-    u64 target = __umul64hi(s.random, lastSum());
-    if (share.before <= target && target < share.through) {
-      memory.found[0] = threadIdx.x, memory.found[1] = target - share.before, memory.found[2] = share.tiesLeft;
-    }
-    __syncthreads();
-
-    const u32 chunkBegin = row.chunkStart(memory.found[0]) << kTileShift;
-    const u32 chunkEnd = row.chunkStart(memory.found[0] + 1) << kTileShift;
-    const u32 each = (chunkEnd - chunkBegin + kThreads - 1) / kThreads;
-    const u32 begin = chunkBegin + threadIdx.x * each, end = min(begin + each, chunkEnd);
-    u64 massAbove = 0;
-    u32 ties = 0;
-#pragma unroll 8
-    for (u32 index = begin; index < end; index++) {
-      u32 key = row.keyAt(index);
-      massAbove += key > cut.key ? format.mass(key) : 0;
-      ties += key == cut.key;
-    }
-    target = memory.found[1];
-    share = place(massAbove, ties, memory.found[2], tieMass);
-    if (target < share.before || target >= share.through) return;
-    for (u32 index = begin; index < end; index++) {
-      u32 key = row.keyAt(index);
-      if (key < cut.key || (key == cut.key && share.tiesLeft == 0)) continue;
-      share.tiesLeft -= key == cut.key;
-      share.before += format.mass(key);
-      if (target < share.before) {
-        *id = index - row.first;
-        return;
-      }
-    }
+    Draw<Format, Storage>(cut).store(id);
   }
 
   // The usual case: the list holds all that could be kept, and is so short that

@@ -20,7 +20,7 @@ type Shape struct {
 	Overlap bool
 }
 
-// These follow sample_passes.cuh.
+// These follow sample_row.cuh and sample.cuh.
 const (
 	sampleThreads     = 512
 	sampleSharedBytes = 99 << 10

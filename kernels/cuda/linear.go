@@ -69,7 +69,10 @@ func (w part) inputsByOutputs(s *backend.Step) cublaslt.Matrix {
 }
 
 func (p *pass) linear(s *backend.Step) {
-	x := p.inUse(s.In[0])
+	x, kernel := p.inUse(s.In[0]), "matvec"
+	if s.Transposed {
+		kernel = "matvecTransposed"
+	}
 	for _, w := range parts(s, s.Weights, s.Biases) {
 		y := p.inUse(s.Out[0]).Columns(w.first, w.width)
 		var residual uint64
@@ -77,8 +80,8 @@ func (p *pass) linear(s *backend.Step) {
 			residual = whole(s.Residual).Columns(w.first, w.width).Address
 		}
 		shape, suits := launch.Matvec(p.rows, x.Cols, w.width)
-		if suits && p.typ == dtype.BF16 && !s.Transposed && x.Aligned() && w.weight.Aligned() {
-			p.launchAs(y.Type, "matvec", "matvec", shape, integer(p.rows), integer(x.Cols), integer(y.Cols), integer(y.Stride),
+		if suits && p.typ == dtype.BF16 && (!s.Transposed || y.Type == dtype.BF16) && x.Aligned() && w.weight.Aligned() {
+			p.launchAs(y.Type, "matvec", kernel, shape, integer(p.rows), integer(x.Cols), integer(y.Cols), integer(y.Stride),
 				x.Address, w.weight.Address, w.bias, residual, y.Address)
 		} else {
 			p.multiply(y, x, w.inputsByOutputs(s), residual, w.bias)

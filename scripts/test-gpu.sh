@@ -19,32 +19,24 @@ build() {
 	done
 }
 
-# racecheck reports hazards inside cuBLASLt's own nvjet kernels, and crashes if told to
-# leave them out. So a run is clean if its tests pass and every report names one of those.
-is_clean() {
-	awk '{ print }
-		/^PASS$/ { passed = 1 }
-		/^========= .*SUMMARY:/ { summarised = 1; next }
-		/^========= [^ ]/ && !/COMPUTE-SANITIZER|Race reported between .* at nvjet_/ { faults++ }
-		END { exit !(passed && summarised && !faults) }'
-}
-
+# sanitize PACKAGE TOOL prints its report in one piece. Even a warning fails it.
 sanitize() {
+	local report status=0
 	# Some tests make calls fail on purpose, so only faults in kernels count.
-	compute-sanitizer --tool "$1" --report-api-errors no --print-limit 0 "$2" -test.short 2>&1 | is_clean
+	report=$(cd "$1" && compute-sanitizer --tool "$2" --report-api-errors no "$(binary "$1")" -test.short -test.timeout 8m 2>&1) || status=1
+	printf '== %s under %s\n%s\n' "$1" "$2" "$report"
+	[[ $status == 0 && $report == *$'\nPASS\n'*'SUMMARY: 0 '* ]]
 }
 
 run() {
-	local failed=0 package tool
+	local failed=0 package
 	for package in "${packages[@]}"; do
 		echo "== $package"
-		(cd "$package" && "$(binary "$package")") || failed=1
-		[[ $package == kernels* ]] || continue # the others run no further kernels
-		for tool in memcheck racecheck; do
-			echo "== $package under $tool"
-			(cd "$package" && sanitize "$tool" "$(binary "$package")") || failed=1
-		done
+		(cd "$package" && "$(binary "$package")" -test.timeout 3m) || failed=1
 	done
+	# The other packages run no further kernels. These go side by side, as racecheck is slow on the host.
+	export root && export -f binary sanitize
+	printf '%s\n' {kernels,kernels/cuda}' '{memcheck,racecheck} | xargs -P 4 -n 2 bash -c 'sanitize "$@"' sanitize || failed=1
 	return "$failed"
 }
 

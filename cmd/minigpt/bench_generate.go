@@ -13,6 +13,7 @@ import (
 	"github.com/minigpt-go/minigpt/internal/dtype"
 	"github.com/minigpt-go/minigpt/internal/graph"
 	"github.com/minigpt-go/minigpt/internal/human"
+	"github.com/minigpt-go/minigpt/kernels"
 )
 
 func init() { benchmarks = append(benchmarks, newBenchGenerateCommand) }
@@ -88,7 +89,7 @@ func runBenchGenerate(ctx context.Context, s *streams, o *benchGenerateOptions) 
 	defer sampler.Close()
 
 	s.notef("Timing %s parameters on %s.", human.Count(m.Config().Parameters()), device)
-	usage, err := o.measure(ctx, sampler, m.Config().VocabularySize)
+	usage, err := o.measure(ctx, sampler, device, m.Config().VocabularySize)
 	if err != nil {
 		return err
 	}
@@ -142,22 +143,32 @@ func (o *benchGenerateOptions) fit(context int) error {
 	return nil
 }
 
-func (o *benchGenerateOptions) measure(ctx context.Context, sampler *inference.Sampler, vocabulary int) (inference.Usage, error) {
+func (o *benchGenerateOptions) measure(ctx context.Context, sampler *inference.Sampler, device *kernels.Device, vocabulary int) (inference.Usage, error) {
 	options := inference.ModelOptions(nil)
 	options.Seeds, options.MaxTokens = []uint64{1}, 1
-	// One token brings the mapped weights into memory before the clock starts.
-	if _, err := sampler.Generate(ctx, [][]int32{{0}}, options); err != nil {
-		return inference.Usage{}, err
-	}
 	random := rand.New(rand.NewPCG(1, 1))
-	prompts := make([][]int32, o.batch)
-	for i := range prompts {
-		for range o.promptTokens {
-			prompts[i] = append(prompts[i], random.Int32N(int32(vocabulary)))
+	newPrompts := func() [][]int32 {
+		prompts := make([][]int32, o.batch)
+		for i := range prompts {
+			for range o.promptTokens {
+				prompts[i] = append(prompts[i], random.Int32N(int32(vocabulary)))
+			}
+		}
+		return prompts
+	}
+	// One token brings the mapped weights into memory before the clock starts. A GPU also
+	// loads its kernels the first time that it meets a shape, and captures them the second.
+	warmUps := [][][]int32{{{0}}}
+	if _, ok := backend.Of(device).(backend.Accelerator); ok {
+		warmUps = append(warmUps, newPrompts(), newPrompts())
+	}
+	for _, prompts := range warmUps {
+		if _, err := sampler.Generate(ctx, prompts, options); err != nil {
+			return inference.Usage{}, err
 		}
 	}
 	// The first token comes from the prefill.
 	options.MaxTokens = o.newTokens + 1
-	_, err := sampler.Generate(ctx, prompts, options)
+	_, err := sampler.Generate(ctx, newPrompts(), options)
 	return sampler.Usage(), err
 }

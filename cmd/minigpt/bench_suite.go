@@ -164,7 +164,7 @@ func (b *benchSuite) usage(ctx context.Context, m *model.Model, work benchGenera
 		return inference.Usage{}, err
 	}
 	defer sampler.Close()
-	return work.measure(ctx, sampler, m.Config().VocabularySize)
+	return work.measure(ctx, sampler, b.device, m.Config().VocabularySize)
 }
 
 func (b *benchSuite) prefill(ctx context.Context, m *model.Model, weights string) error {

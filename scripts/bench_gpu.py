@@ -17,6 +17,7 @@ SHAPES = {
     "nanogpt-gpu": Shape(layers=6, heads=6, width=384, context=256, batch=64, steps=50, dropout=0.2),
     "gpt2-124m": Shape(layers=12, heads=12, width=768, context=1024, batch=32, steps=15, vocabulary=50304, bias=True),
 }
+COMPILE_MODES = ["default", "reduce-overhead"]  # the second replays CUDA graphs
 PROMPT_TOKENS, NEW_TOKENS = 128, 128
 
 
@@ -43,10 +44,12 @@ def compare_training(binary: str, preset: str, compiled: bool) -> None:
     show(name, ours["step_milliseconds"], ours["gpu_bytes"] - (total - free))
 
     peer = Peer(shape, "tanh", "cuda")
-    for name in ["PyTorch eager", "torch.compile"][: 1 + compiled]:
-        if name == "torch.compile":
-            peer.compile()
+    for mode in [None, *COMPILE_MODES] if compiled else [None]:
+        if mode:
+            torch.compiler.reset()
+            peer.compile(mode=mode)
         torch.cuda.reset_peak_memory_stats()
+        name = f"torch.compile ({mode})" if mode else "PyTorch eager"
         show(name, peer.median_milliseconds(shape.steps), torch.cuda.max_memory_allocated())
 
 
@@ -77,11 +80,12 @@ def compare_decoding(binary: str) -> None:
         for batch in (1, 64):
             lengths = ["--prompt-tokens", PROMPT_TOKENS, "-n", NEW_TOKENS]
             ours = run_minigpt(binary, "generate", "-m", folder, "--random-weights", "--batch", batch, *lengths)
-            peer_seconds(batch, 4)
+            peer_seconds(batch, 1 + NEW_TOKENS)  # its attention is slow the first time that it meets each length
             theirs = batch * NEW_TOKENS / (peer_seconds(batch, 1 + NEW_TOKENS) - peer_seconds(batch, 1))
             print(
                 f"decoding, batch {batch}: minigpt {ours['decode_tokens_per_second']:,.0f} tokens/s"
-                f" ({ours['bandwidth_share']:.0%} of the card's bandwidth), transformers {theirs:,.0f}",
+                f" ({ours['bandwidth_share']:.0%} of the card's bandwidth), transformers {theirs:,.0f};"
+                f" minigpt reads the prompts at {ours['prefill_tokens_per_second']:,.0f}",
                 flush=True,
             )
 
@@ -90,7 +94,7 @@ def main() -> None:
     everything = [*SHAPES, "decode"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minigpt", default="./minigpt-gpu")
-    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which takes a minute")
+    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which takes minutes")
     parser.add_argument("work", nargs="*", help=f"any of {', '.join(everything)} (default: all)")
     args = parser.parse_args()
     if unknown := set(args.work) - set(everything):

@@ -38,7 +38,7 @@ func (f *modelFlags) register(cmd *cobra.Command) {
 func (f *modelFlags) registerWithWeights(cmd *cobra.Command) {
 	f.register(cmd)
 	f.tokenizerOnly = false
-	cmd.Flags().StringVar(&f.options.Weights, "weights", "auto", "type of the weights in memory: auto (as stored), f32, bf16 or int8 (CPU only)")
+	cmd.Flags().StringVar(&f.options.Weights, "weights", "auto", "type of the weights in memory: auto (as stored), f32, bf16 (fastest on a GPU) or int8 (CPU only)")
 }
 
 // folder finds the model that the flags name, and downloads it if need be.

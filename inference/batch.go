@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
-	"github.com/minigpt-go/minigpt/internal/engine"
-	"github.com/minigpt-go/minigpt/internal/kvcache"
+	"github.com/minigpt-go/minigpt/inference/internal/kvcache"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
+	"github.com/minigpt-go/minigpt/internal/compute/engine"
 )
 
 // row is a sequence being generated.

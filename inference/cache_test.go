@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/minigpt-go/minigpt/internal/engine"
+	"github.com/minigpt-go/minigpt/internal/compute/engine"
 	"github.com/minigpt-go/minigpt/model"
 )
 

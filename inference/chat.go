@@ -1,7 +1,7 @@
 package inference
 
 import (
-	"github.com/minigpt-go/minigpt/internal/chat"
+	"github.com/minigpt-go/minigpt/internal/text/chat"
 	"github.com/minigpt-go/minigpt/tokenizer"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/minigpt-go/minigpt/internal/testmodel"
+	"github.com/minigpt-go/minigpt/internal/testkit/testmodel"
 	"github.com/minigpt-go/minigpt/kernels"
 	"github.com/minigpt-go/minigpt/model"
 	"github.com/minigpt-go/minigpt/tokenizer"

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/minigpt-go/minigpt/internal/testenv"
-	"github.com/minigpt-go/minigpt/internal/testmodel"
+	"github.com/minigpt-go/minigpt/internal/testkit/testenv"
+	"github.com/minigpt-go/minigpt/internal/testkit/testmodel"
 	"github.com/minigpt-go/minigpt/model"
 	"github.com/minigpt-go/minigpt/tokenizer"
 )
@@ -33,7 +33,7 @@ type healAnswer struct {
 }
 
 func healWithTransformers(t *testing.T, requests []healRequest) (answers [][]healAnswer) {
-	command := exec.CommandContext(t.Context(), testenv.Python(t), "../scripts/heal_reference.py")
+	command := exec.CommandContext(t.Context(), testenv.Python(t), "../scripts/reference/heal_reference.py")
 	var messages bytes.Buffer
 	command.Stdin, command.Stderr = bytes.NewReader(must(json.Marshal(requests))), &messages
 	output, err := command.Output()

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/minigpt-go/minigpt/internal/testenv"
+	"github.com/minigpt-go/minigpt/internal/testkit/testenv"
 	"github.com/minigpt-go/minigpt/model"
 	"github.com/minigpt-go/minigpt/tokenizer"
 )

@@ -10,11 +10,11 @@ import (
 
 	"gorgonia.org/tensor"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
-	"github.com/minigpt-go/minigpt/internal/engine"
-	"github.com/minigpt-go/minigpt/internal/graph"
-	"github.com/minigpt-go/minigpt/internal/kvcache"
-	"github.com/minigpt-go/minigpt/internal/sampling"
+	"github.com/minigpt-go/minigpt/inference/internal/kvcache"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
+	"github.com/minigpt-go/minigpt/internal/compute/engine"
+	"github.com/minigpt-go/minigpt/internal/compute/graph"
+	"github.com/minigpt-go/minigpt/internal/compute/sampling"
 	"github.com/minigpt-go/minigpt/kernels"
 	"github.com/minigpt-go/minigpt/model"
 	"github.com/minigpt-go/minigpt/tokenizer"

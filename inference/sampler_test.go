@@ -6,8 +6,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/minigpt-go/minigpt/internal/sampling"
-	"github.com/minigpt-go/minigpt/internal/testmodel"
+	"github.com/minigpt-go/minigpt/internal/compute/sampling"
+	"github.com/minigpt-go/minigpt/internal/testkit/testmodel"
 	"github.com/minigpt-go/minigpt/model"
 )
 

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"unicode/utf8"
 
-	"github.com/minigpt-go/minigpt/internal/testmodel"
+	"github.com/minigpt-go/minigpt/internal/testkit/testmodel"
 )
 
 // stream generates one sequence and returns the text of each of its chunks.

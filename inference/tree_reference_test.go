@@ -9,8 +9,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/minigpt-go/minigpt/internal/testenv"
-	"github.com/minigpt-go/minigpt/internal/testmodel"
+	"github.com/minigpt-go/minigpt/internal/testkit/testenv"
+	"github.com/minigpt-go/minigpt/internal/testkit/testmodel"
 	"github.com/minigpt-go/minigpt/model"
 	"github.com/minigpt-go/minigpt/tokenizer"
 )
@@ -54,7 +54,7 @@ func TestTreeHasTheLeavesThatTransformersFinds(t *testing.T) {
 		})
 	}
 	var messages bytes.Buffer
-	command := exec.CommandContext(t.Context(), python, "../scripts/tree_reference.py")
+	command := exec.CommandContext(t.Context(), python, "../scripts/reference/tree_reference.py")
 	command.Stdin, command.Stderr = bytes.NewReader(must(json.Marshal(requests))), &messages
 	output, err := command.Output()
 	var wants [][]referenceTreeLeaf

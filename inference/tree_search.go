@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/minigpt-go/minigpt/internal/engine"
-	"github.com/minigpt-go/minigpt/internal/kvcache"
+	"github.com/minigpt-go/minigpt/inference/internal/kvcache"
+	"github.com/minigpt-go/minigpt/internal/compute/engine"
 )
 
 const maxTreeCacheBytes = 1 << 30

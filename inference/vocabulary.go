@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/minigpt-go/minigpt/internal/sampling"
+	"github.com/minigpt-go/minigpt/internal/compute/sampling"
 	"github.com/minigpt-go/minigpt/model"
 	"github.com/minigpt-go/minigpt/tokenizer"
 )

@@ -5,7 +5,7 @@ package kernels
 import (
 	"errors"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
 )
 
 const bestDevice = "cpu"

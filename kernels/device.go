@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/kernels/cpu"
 )
 

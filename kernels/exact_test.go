@@ -7,9 +7,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
-	"github.com/minigpt-go/minigpt/internal/dtype"
-	"github.com/minigpt-go/minigpt/internal/sampling"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
+	"github.com/minigpt-go/minigpt/internal/compute/sampling"
 )
 
 // shapesOfRows give the logit at each place. Between them they reach every path of

@@ -8,9 +8,9 @@ import (
 
 	"gorgonia.org/tensor"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
-	"github.com/minigpt-go/minigpt/internal/dtype"
-	"github.com/minigpt-go/minigpt/internal/sampling"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
+	"github.com/minigpt-go/minigpt/internal/compute/sampling"
 )
 
 // TopKTopP draws a token from each row of a float32 [batch, vocabulary] matrix of

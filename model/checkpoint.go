@@ -11,7 +11,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/minigpt-go/minigpt/internal/safetensors"
+	"github.com/minigpt-go/minigpt/internal/format/safetensors"
 )
 
 const maxShards = 1024

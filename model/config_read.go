@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/minigpt-go/minigpt/internal/dtype"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
 )
 
 const (

@@ -3,8 +3,8 @@ package model
 import (
 	"slices"
 
-	"github.com/minigpt-go/minigpt/internal/dtype"
-	"github.com/minigpt-go/minigpt/internal/graph"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/compute/graph"
 )
 
 // typeFor is the type that p takes in a model of the given type.

@@ -12,8 +12,8 @@ import (
 	"testing"
 	"unicode"
 
-	"github.com/minigpt-go/minigpt/internal/dtype"
-	"github.com/minigpt-go/minigpt/internal/safetensors"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/format/safetensors"
 )
 
 // wantRefusal checks that Open fails cheaply, in one printable line.

@@ -7,8 +7,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/minigpt-go/minigpt/internal/hub"
-	"github.com/minigpt-go/minigpt/internal/tokenizerfiles"
+	"github.com/minigpt-go/minigpt/internal/format/hub"
+	"github.com/minigpt-go/minigpt/internal/format/tokenizerfiles"
 )
 
 // FetchOptions say what [Fetch] downloads and whom it tells. The zero value

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/minigpt-go/minigpt/internal/hub/hubtest"
+	"github.com/minigpt-go/minigpt/internal/format/hub/hubtest"
 )
 
 // publishForm serves a fixture with further files, less those whose names start with without.

@@ -5,7 +5,7 @@ import (
 
 	"gorgonia.org/gorgonia"
 
-	"github.com/minigpt-go/minigpt/internal/graph"
+	"github.com/minigpt-go/minigpt/internal/compute/graph"
 )
 
 // gpt2 is the model of "Language Models are Unsupervised Multitask Learners"

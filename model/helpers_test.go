@@ -8,15 +8,15 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
-	"github.com/minigpt-go/minigpt/internal/dtype"
-	"github.com/minigpt-go/minigpt/internal/engine"
-	"github.com/minigpt-go/minigpt/internal/graph"
-	"github.com/minigpt-go/minigpt/internal/safetensors"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
+	"github.com/minigpt-go/minigpt/internal/compute/engine"
+	"github.com/minigpt-go/minigpt/internal/compute/graph"
+	"github.com/minigpt-go/minigpt/internal/format/safetensors"
 	"github.com/minigpt-go/minigpt/kernels"
 )
 
-// scripts/model_golden.py writes these fixtures.
+// scripts/reference/model_golden.py writes these fixtures.
 const (
 	gpt2Fixture   = "testdata/training/gpt2"
 	llamaFixture  = "testdata/training/llama-untied"

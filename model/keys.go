@@ -9,8 +9,8 @@ import (
 	"os"
 	"slices"
 
-	"github.com/minigpt-go/minigpt/internal/atomicfile"
-	"github.com/minigpt-go/minigpt/internal/human"
+	"github.com/minigpt-go/minigpt/internal/base/atomicfile"
+	"github.com/minigpt-go/minigpt/internal/base/human"
 )
 
 const (

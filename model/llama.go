@@ -5,7 +5,7 @@ import (
 
 	"gorgonia.org/gorgonia"
 
-	"github.com/minigpt-go/minigpt/internal/graph"
+	"github.com/minigpt-go/minigpt/internal/compute/graph"
 )
 
 // llama is the model of "LLaMA: Open and Efficient Foundation Language Models"

@@ -10,9 +10,9 @@ import (
 	"errors"
 	"os"
 
-	"github.com/minigpt-go/minigpt/internal/dtype"
-	"github.com/minigpt-go/minigpt/internal/graph"
-	"github.com/minigpt-go/minigpt/internal/safetensors"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/compute/graph"
+	"github.com/minigpt-go/minigpt/internal/format/safetensors"
 )
 
 type holder = graph.Holder

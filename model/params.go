@@ -4,8 +4,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
-	"github.com/minigpt-go/minigpt/internal/graph"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
+	"github.com/minigpt-go/minigpt/internal/compute/graph"
 )
 
 const (

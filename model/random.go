@@ -5,9 +5,9 @@ import (
 	"math"
 	"sync"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
-	"github.com/minigpt-go/minigpt/internal/dtype"
-	"github.com/minigpt-go/minigpt/internal/graph"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
+	"github.com/minigpt-go/minigpt/internal/compute/graph"
 )
 
 // A new weight is one of 65,536 equally likely quantiles of its distribution.

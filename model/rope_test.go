@@ -5,7 +5,7 @@ import (
 	"math"
 	"testing"
 
-	"github.com/minigpt-go/minigpt/internal/safetensors"
+	"github.com/minigpt-go/minigpt/internal/format/safetensors"
 )
 
 func TestFrequenciesEqualThoseOfTransformers(t *testing.T) {

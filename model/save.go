@@ -11,10 +11,10 @@ import (
 	"regexp"
 	"runtime"
 
-	"github.com/minigpt-go/minigpt/internal/atomicfile"
-	"github.com/minigpt-go/minigpt/internal/dtype"
-	"github.com/minigpt-go/minigpt/internal/graph"
-	"github.com/minigpt-go/minigpt/internal/safetensors"
+	"github.com/minigpt-go/minigpt/internal/base/atomicfile"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/compute/graph"
+	"github.com/minigpt-go/minigpt/internal/format/safetensors"
 )
 
 var shardName = regexp.MustCompile(`^model-\d+-of-\d+\.safetensors$`)

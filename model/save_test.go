@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/minigpt-go/minigpt/internal/dtype"
-	"github.com/minigpt-go/minigpt/internal/testenv"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/testkit/testenv"
 )
 
 // newVariants makes untrained models of every kind, with weights large enough
@@ -77,7 +77,7 @@ func TestSavedModelsReopenUnchanged(t *testing.T) {
 func transformersLogits(t *testing.T, python string, tokens []int32, dirs []string) map[string][]float32 {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "logits.safetensors")
-	arguments := append([]string{"../scripts/model_logits.py", path, strings.Trim(fmt.Sprint(tokens), "[]")}, dirs...)
+	arguments := append([]string{"../scripts/reference/model_logits.py", path, strings.Trim(fmt.Sprint(tokens), "[]")}, dirs...)
 	if output, err := exec.CommandContext(t.Context(), python, arguments...).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}
@@ -94,7 +94,7 @@ func TestSavedModelsOpenInTransformers(t *testing.T) {
 }
 
 // The folders in testdata/saved are what Save wrote in the first release, with
-// the logits of scripts/model_logits.py. They are never regenerated.
+// the logits of scripts/reference/model_logits.py. They are never regenerated.
 func TestFoldersOfTheFirstReleaseStillOpen(t *testing.T) {
 	for dir, want := range readFloats(t, "testdata/saved/logits.safetensors") {
 		m := open(t, filepath.Join("testdata/saved", dir), Options{})

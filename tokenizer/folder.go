@@ -12,8 +12,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/minigpt-go/minigpt/internal/atomicfile"
-	"github.com/minigpt-go/minigpt/internal/tokenizerfiles"
+	"github.com/minigpt-go/minigpt/internal/base/atomicfile"
+	"github.com/minigpt-go/minigpt/internal/format/tokenizerfiles"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-// golden is testdata/golden.json, from scripts/tokenizer_golden.py.
+// golden is testdata/golden.json, from scripts/reference/tokenizer_golden.py.
 type golden struct {
 	Texts    []string
 	Vocab    map[string]int32

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
-	"github.com/minigpt-go/minigpt/internal/testenv"
+	"github.com/minigpt-go/minigpt/internal/testkit/testenv"
 )
 
 var publishedNames = []string{"gpt2", "smollm2", "llama3", "qwen2"}
@@ -126,7 +126,7 @@ type referenceResult struct {
 // checkReference compares the ids of texts with those from Python.
 func checkReference(t *testing.T, tok *Tokenizer, texts []string, arguments ...string) (result referenceResult) {
 	t.Helper()
-	command := exec.CommandContext(t.Context(), testenv.Python(t), append([]string{"../scripts/tokenizer_reference.py"}, arguments...)...)
+	command := exec.CommandContext(t.Context(), testenv.Python(t), append([]string{"../scripts/reference/tokenizer_reference.py"}, arguments...)...)
 	var stderr bytes.Buffer
 	command.Stdin, command.Stderr = strings.NewReader(toJSON(texts)), &stderr
 	output, err := command.Output()
@@ -144,7 +144,7 @@ func checkReference(t *testing.T, tok *Tokenizer, texts []string, arguments ...s
 
 func TestPublishedEqualTheReferenceOnAMegabyte(t *testing.T) {
 	testenv.Python(t)
-	code := string(must(os.ReadFile("split.go"))) + string(must(os.ReadFile("../scripts/tokenizer_golden.py")))
+	code := string(must(os.ReadFile("split.go"))) + string(must(os.ReadFile("../scripts/reference/tokenizer_golden.py")))
 	texts := []string{
 		mixedText(9, 700_000), // one stretch, so in parallel
 		mixedText(10, 350_000, endOfText, "<|im_start|>", "<|eot_id|>", "<tool_call>", "<|im_"),

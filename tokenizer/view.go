@@ -3,7 +3,7 @@ package tokenizer
 import (
 	"slices"
 
-	"github.com/minigpt-go/minigpt/internal/chat/tokenview"
+	"github.com/minigpt-go/minigpt/internal/text/chat/tokenview"
 )
 
 func init() {

@@ -3,8 +3,8 @@ package training
 import (
 	"math/bits"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
-	"github.com/minigpt-go/minigpt/internal/tokencache"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
+	"github.com/minigpt-go/minigpt/training/internal/tokencache"
 )
 
 // The purposes that a run's seed serves, each with its own stream.

@@ -6,7 +6,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/minigpt-go/minigpt/internal/tokencache"
+	"github.com/minigpt-go/minigpt/training/internal/tokencache"
 )
 
 func counting(n int) tokencache.IDs {

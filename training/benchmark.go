@@ -6,11 +6,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
-	"github.com/minigpt-go/minigpt/internal/ranks"
-	"github.com/minigpt-go/minigpt/internal/tokencache"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
+	"github.com/minigpt-go/minigpt/internal/compute/ranks"
 	"github.com/minigpt-go/minigpt/kernels"
 	"github.com/minigpt-go/minigpt/model"
+	"github.com/minigpt-go/minigpt/training/internal/tokencache"
 )
 
 // Speed is what [Benchmark] measured.

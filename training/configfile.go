@@ -13,7 +13,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/minigpt-go/minigpt/configs"
-	"github.com/minigpt-go/minigpt/internal/corpus"
+	"github.com/minigpt-go/minigpt/internal/text/corpus"
 )
 
 const (

@@ -8,10 +8,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/minigpt-go/minigpt/internal/chat"
-	"github.com/minigpt-go/minigpt/internal/corpus"
-	"github.com/minigpt-go/minigpt/internal/dtype"
-	"github.com/minigpt-go/minigpt/internal/human"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/base/human"
+	"github.com/minigpt-go/minigpt/internal/text/chat"
+	"github.com/minigpt-go/minigpt/internal/text/corpus"
 	"github.com/minigpt-go/minigpt/tokenizer"
 )
 

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"path/filepath"
 
-	"github.com/minigpt-go/minigpt/internal/corpus"
-	"github.com/minigpt-go/minigpt/internal/tokencache"
+	"github.com/minigpt-go/minigpt/internal/text/corpus"
 	"github.com/minigpt-go/minigpt/model"
 	"github.com/minigpt-go/minigpt/tokenizer"
+	"github.com/minigpt-go/minigpt/training/internal/tokencache"
 )
 
 // maxFineTuneHeldOut, in bytes, keeps validation from outlasting a short run of a large model.

@@ -6,13 +6,13 @@ import (
 	"errors"
 	"math"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
-	"github.com/minigpt-go/minigpt/internal/engine"
-	"github.com/minigpt-go/minigpt/internal/graph"
-	"github.com/minigpt-go/minigpt/internal/tokencache"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
+	"github.com/minigpt-go/minigpt/internal/compute/engine"
+	"github.com/minigpt-go/minigpt/internal/compute/graph"
 	"github.com/minigpt-go/minigpt/kernels"
 	"github.com/minigpt-go/minigpt/model"
 	"github.com/minigpt-go/minigpt/tokenizer"
+	"github.com/minigpt-go/minigpt/training/internal/tokencache"
 )
 
 var errDamagedWeights = errors.New("the loss is not finite, so the model's weights are damaged; fetch or train it again")

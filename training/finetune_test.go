@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/minigpt-go/minigpt/internal/testenv"
-	"github.com/minigpt-go/minigpt/internal/testmodel"
+	"github.com/minigpt-go/minigpt/internal/testkit/testenv"
+	"github.com/minigpt-go/minigpt/internal/testkit/testmodel"
 	"github.com/minigpt-go/minigpt/model"
 	"github.com/minigpt-go/minigpt/tokenizer"
 )
@@ -258,7 +258,7 @@ func TestTransformersScoresAFineTuneAsWeDo(t *testing.T) {
 	python := testenv.Python(t)
 	options := toyFineTune(t, model.Llama)
 	result := must(Train(t.Context(), cpu(t, 1), options))
-	command := exec.CommandContext(t.Context(), python, "../scripts/finetune_reference.py", options.Dir, chatData(t, toyChats(20)[18:]).Paths[0])
+	command := exec.CommandContext(t.Context(), python, "../scripts/reference/finetune_reference.py", options.Dir, chatData(t, toyChats(20)[18:]).Paths[0])
 	command.Stderr = t.Output()
 	var want struct {
 		Score

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/minigpt-go/minigpt/internal/ranks"
-	"github.com/minigpt-go/minigpt/internal/tokencache"
+	"github.com/minigpt-go/minigpt/internal/compute/ranks"
 	"github.com/minigpt-go/minigpt/tokenizer"
+	"github.com/minigpt-go/minigpt/training/internal/tokencache"
 )
 
 var errNotFinite = errors.New("is not finite")

@@ -10,8 +10,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/minigpt-go/minigpt/internal/atomicfile"
-	"github.com/minigpt-go/minigpt/internal/plot"
+	"github.com/minigpt-go/minigpt/internal/base/atomicfile"
+	"github.com/minigpt-go/minigpt/training/internal/plot"
 )
 
 // A record is one line of metrics.jsonl.

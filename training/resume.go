@@ -5,7 +5,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/minigpt-go/minigpt/internal/ranks"
+	"github.com/minigpt-go/minigpt/internal/compute/ranks"
 	"github.com/minigpt-go/minigpt/kernels"
 	"github.com/minigpt-go/minigpt/tokenizer"
 )

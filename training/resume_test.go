@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/minigpt-go/minigpt/internal/atomicfile"
-	"github.com/minigpt-go/minigpt/internal/safetensors"
+	"github.com/minigpt-go/minigpt/internal/base/atomicfile"
+	"github.com/minigpt-go/minigpt/internal/format/safetensors"
 	"github.com/minigpt-go/minigpt/kernels"
 	"github.com/minigpt-go/minigpt/tokenizer"
 )

@@ -5,11 +5,11 @@ import (
 	"context"
 	"path/filepath"
 
-	"github.com/minigpt-go/minigpt/internal/ranks"
-	"github.com/minigpt-go/minigpt/internal/tokencache"
+	"github.com/minigpt-go/minigpt/internal/compute/ranks"
 	"github.com/minigpt-go/minigpt/kernels"
 	"github.com/minigpt-go/minigpt/model"
 	"github.com/minigpt-go/minigpt/tokenizer"
+	"github.com/minigpt-go/minigpt/training/internal/tokencache"
 )
 
 // newShape is that of a new model.

@@ -16,8 +16,8 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/minigpt-go/minigpt/internal/corpus"
-	"github.com/minigpt-go/minigpt/internal/ranks"
+	"github.com/minigpt-go/minigpt/internal/compute/ranks"
+	"github.com/minigpt-go/minigpt/internal/text/corpus"
 	"github.com/minigpt-go/minigpt/kernels"
 )
 

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/minigpt-go/minigpt/internal/ranks"
+	"github.com/minigpt-go/minigpt/internal/compute/ranks"
 	"github.com/minigpt-go/minigpt/model"
 	"github.com/minigpt-go/minigpt/tokenizer"
 )

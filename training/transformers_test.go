@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/minigpt-go/minigpt/inference"
-	"github.com/minigpt-go/minigpt/internal/testenv"
+	"github.com/minigpt-go/minigpt/internal/testkit/testenv"
 	"github.com/minigpt-go/minigpt/model"
 	"github.com/minigpt-go/minigpt/tokenizer"
 )

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/minigpt-go/minigpt/internal/dtype"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
 )
 
 func sampleInput(t *testing.T, values []float32, logits bool) *benchSampleOptions {

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/minigpt-go/minigpt/inference"
-	"github.com/minigpt-go/minigpt/internal/chat"
+	"github.com/minigpt-go/minigpt/internal/text/chat"
 )
 
 // chatFlags make a prompt a user's message.

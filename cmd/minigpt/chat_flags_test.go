@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/minigpt-go/minigpt/internal/hub/hubtest"
+	"github.com/minigpt-go/minigpt/internal/format/hub/hubtest"
 )
 
 func TestTemplateErrorsNameTheModelAsItWasGiven(t *testing.T) {

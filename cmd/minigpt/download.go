@@ -6,8 +6,8 @@ import (
 	"os"
 	"strings"
 
-	"github.com/minigpt-go/minigpt/internal/hub"
-	"github.com/minigpt-go/minigpt/internal/human"
+	"github.com/minigpt-go/minigpt/internal/base/human"
+	"github.com/minigpt-go/minigpt/internal/format/hub"
 	"github.com/minigpt-go/minigpt/model"
 )
 

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/minigpt-go/minigpt/internal/hub/hubtest"
-	"github.com/minigpt-go/minigpt/internal/testmodel"
+	"github.com/minigpt-go/minigpt/internal/format/hub/hubtest"
+	"github.com/minigpt-go/minigpt/internal/testkit/testmodel"
 )
 
 func TestCommandsDownloadWhatTheyNeed(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/minigpt-go/minigpt/inference"
-	"github.com/minigpt-go/minigpt/internal/human"
+	"github.com/minigpt-go/minigpt/internal/base/human"
 )
 
 const sampleSeparator = "---\n"

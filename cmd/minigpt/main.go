@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/minigpt-go/minigpt/internal/human"
+	"github.com/minigpt-go/minigpt/internal/base/human"
 )
 
 const (

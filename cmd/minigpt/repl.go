@@ -14,9 +14,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/minigpt-go/minigpt/cmd/minigpt/internal/repl"
 	"github.com/minigpt-go/minigpt/inference"
-	"github.com/minigpt-go/minigpt/internal/human"
-	"github.com/minigpt-go/minigpt/internal/repl"
+	"github.com/minigpt-go/minigpt/internal/base/human"
 )
 
 func init() { commands = append(commands, newREPLCommand) }

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/minigpt-go/minigpt/internal/human"
+	"github.com/minigpt-go/minigpt/internal/base/human"
 )
 
 // streams are a command's input and outputs. Results go to out; progress, timings

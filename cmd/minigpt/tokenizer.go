@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/minigpt-go/minigpt/internal/corpus"
-	"github.com/minigpt-go/minigpt/internal/human"
-	"github.com/minigpt-go/minigpt/internal/tokenizerfiles"
+	"github.com/minigpt-go/minigpt/internal/base/human"
+	"github.com/minigpt-go/minigpt/internal/format/tokenizerfiles"
+	"github.com/minigpt-go/minigpt/internal/text/corpus"
 	"github.com/minigpt-go/minigpt/tokenizer"
 )
 

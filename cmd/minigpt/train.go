@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/minigpt-go/minigpt/inference"
-	"github.com/minigpt-go/minigpt/internal/human"
-	"github.com/minigpt-go/minigpt/internal/ranks"
+	"github.com/minigpt-go/minigpt/internal/base/human"
+	"github.com/minigpt-go/minigpt/internal/compute/ranks"
 	"github.com/minigpt-go/minigpt/internal/traininghook"
 	"github.com/minigpt-go/minigpt/kernels"
 	"github.com/minigpt-go/minigpt/training"

@@ -3,7 +3,7 @@ package main
 import (
 	"fmt"
 
-	"github.com/minigpt-go/minigpt/internal/human"
+	"github.com/minigpt-go/minigpt/internal/base/human"
 )
 
 // A preparationMeter shows the stages of preparing a text, each on a meter of its own.

@@ -5,7 +5,7 @@ import (
 	"io"
 	"runtime"
 
-	"github.com/minigpt-go/minigpt/internal/ranks"
+	"github.com/minigpt-go/minigpt/internal/compute/ranks"
 	"github.com/minigpt-go/minigpt/kernels"
 )
 

@@ -12,10 +12,10 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/minigpt-go/minigpt/cmd/minigpt/internal/treeview"
 	"github.com/minigpt-go/minigpt/inference"
-	"github.com/minigpt-go/minigpt/internal/atomicfile"
-	"github.com/minigpt-go/minigpt/internal/human"
-	"github.com/minigpt-go/minigpt/internal/treeview"
+	"github.com/minigpt-go/minigpt/internal/base/atomicfile"
+	"github.com/minigpt-go/minigpt/internal/base/human"
 )
 
 func init() { commands = append(commands, newTreeCommand) }

@@ -3,7 +3,7 @@ package cpu
 import (
 	"math"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/kernels/cpu/internal/simd"
 )
 

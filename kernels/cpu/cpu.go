@@ -15,8 +15,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
-	"github.com/minigpt-go/minigpt/internal/hostmemory"
+	"github.com/minigpt-go/minigpt/internal/base/hostmemory"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/kernels/cpu/internal/gemm"
 	"github.com/minigpt-go/minigpt/kernels/cpu/internal/pool"
 	"github.com/minigpt-go/minigpt/kernels/cpu/internal/quant"

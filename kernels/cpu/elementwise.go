@@ -1,6 +1,6 @@
 package cpu
 
-import "github.com/minigpt-go/minigpt/internal/backend"
+import "github.com/minigpt-go/minigpt/internal/compute/backend"
 
 func (e *executable) add(s *backend.Step) func() {
 	a, b, y := matrixOf(s.In[0]), matrixOf(s.In[1]), matrixOf(s.Out[0])

@@ -1,6 +1,6 @@
 package cpu
 
-import "github.com/minigpt-go/minigpt/internal/backend"
+import "github.com/minigpt-go/minigpt/internal/compute/backend"
 
 func (e *executable) embedding(s *backend.Step) func() {
 	tokens, positions, y := rowReader(s.Weights[0]), rowReader(backend.Optional(s.Weights, 1)), matrixOf(s.Out[0])

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
-	"github.com/minigpt-go/minigpt/internal/dtype"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/kernels/cpu/internal/gemm"
 	"github.com/minigpt-go/minigpt/kernels/cpu/internal/simd"
 )

@@ -1,8 +1,8 @@
 package cpu
 
 import (
-	"github.com/minigpt-go/minigpt/internal/backend"
-	"github.com/minigpt-go/minigpt/internal/dtype"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/kernels/cpu/internal/gemm"
 	"github.com/minigpt-go/minigpt/kernels/cpu/internal/quant"
 )

@@ -3,7 +3,7 @@ package cpu
 import (
 	"math"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
 )
 
 // normRows is how many rows go through each stage together. A row's stages wait

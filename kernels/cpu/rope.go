@@ -4,7 +4,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
 )
 
 // angleTable holds each row's cosines and sines. A program's layers share it, and

@@ -3,7 +3,7 @@ package cpu
 import (
 	"bytes"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
 )
 
 // Touch counts a byte, because the standard library does that at memory's speed.

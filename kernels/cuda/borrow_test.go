@@ -8,8 +8,8 @@ import (
 
 	"gorgonia.org/cu"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
-	"github.com/minigpt-go/minigpt/internal/dtype"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/kernels"
 	"github.com/minigpt-go/minigpt/kernels/cuda"
 )

@@ -5,8 +5,8 @@ package cuda
 import (
 	"fmt"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
-	"github.com/minigpt-go/minigpt/internal/dtype"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/driver"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/launch"
 )

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/cublaslt"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/driver"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/ptx"

@@ -5,8 +5,8 @@ package cuda
 import (
 	"gorgonia.org/cu"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
-	"github.com/minigpt-go/minigpt/internal/dtype"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/cublaslt"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/launch"
 )

@@ -9,8 +9,8 @@ import (
 
 	"gorgonia.org/cu"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
-	"github.com/minigpt-go/minigpt/internal/human"
+	"github.com/minigpt-go/minigpt/internal/base/human"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
 )
 
 type buffer struct {

@@ -3,7 +3,7 @@
 package cuda
 
 import (
-	"github.com/minigpt-go/minigpt/internal/backend"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/launch"
 )
 

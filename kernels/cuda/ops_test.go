@@ -5,10 +5,10 @@ package cuda_test
 import (
 	"testing"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
-	"github.com/minigpt-go/minigpt/internal/dtype"
-	"github.com/minigpt-go/minigpt/internal/optable"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/kernels"
+	"github.com/minigpt-go/minigpt/kernels/internal/optable"
 )
 
 func must[T any](value T, err error) T {

@@ -5,8 +5,8 @@ package cuda
 import (
 	"gorgonia.org/cu"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
-	"github.com/minigpt-go/minigpt/internal/dtype"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
 )
 
 // pageStore grows a slab at a time. Kernels are given addresses, so no page ever moves.

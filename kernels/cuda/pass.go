@@ -5,8 +5,8 @@ package cuda
 import (
 	"math"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
-	"github.com/minigpt-go/minigpt/internal/dtype"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/calldata"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/launch"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/ptx"

@@ -8,7 +8,7 @@ import (
 
 	"gorgonia.org/cu"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/driver"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/launch"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/ptx"

@@ -1,6 +1,6 @@
 // What a row can hold. A format turns each value into a key, an unsigned integer
 // that orders as the value does, and each key into an integer mass. The
-// arithmetic is that of the Go package internal/sampling.
+// arithmetic is that of the Go package internal/compute/sampling.
 #pragma once
 
 #include "common.cuh"

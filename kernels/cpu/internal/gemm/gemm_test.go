@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/minigpt-go/minigpt/internal/dtype"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/kernels/cpu/internal/pool"
 	"github.com/minigpt-go/minigpt/kernels/cpu/internal/simd"
 )

@@ -7,7 +7,7 @@ package gemm
 import (
 	"unsafe"
 
-	"github.com/minigpt-go/minigpt/internal/dtype"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/kernels/cpu/internal/simd"
 )
 

@@ -13,7 +13,7 @@ import (
 	"encoding/binary"
 	"math"
 
-	"github.com/minigpt-go/minigpt/internal/dtype"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
 )
 
 const tileRows = 6

@@ -3,7 +3,7 @@ package quant
 import (
 	"slices"
 
-	"github.com/minigpt-go/minigpt/internal/dtype"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/kernels/cpu/internal/gemm"
 	"github.com/minigpt-go/minigpt/kernels/cpu/internal/pool"
 )

@@ -1,6 +1,6 @@
 package simd
 
-import "github.com/minigpt-go/minigpt/internal/dtype"
+import "github.com/minigpt-go/minigpt/internal/base/dtype"
 
 // Stored is a row-major matrix in its storage format.
 type Stored struct {

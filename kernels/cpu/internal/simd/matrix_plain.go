@@ -1,6 +1,6 @@
 package simd
 
-import "github.com/minigpt-go/minigpt/internal/dtype"
+import "github.com/minigpt-go/minigpt/internal/base/dtype"
 
 // run is a stretch of a stored row, widened on the stack.
 type run [64]float32

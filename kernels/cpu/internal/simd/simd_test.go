@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/minigpt-go/minigpt/internal/dtype"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
 )
 
 // operands makes the same random operands for a set and for its twin. Each has

@@ -3,7 +3,7 @@ package simd
 import (
 	"math"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
 )
 
 func plainSet(tileRows, tileCols int) *Set {

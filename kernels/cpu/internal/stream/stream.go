@@ -6,7 +6,7 @@ package stream
 //go:generate go run -C _asm . -out kernels_amd64.s -stubs kernels_amd64.go -pkg stream
 
 import (
-	"github.com/minigpt-go/minigpt/internal/dtype"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/kernels/cpu/internal/gemm"
 	"github.com/minigpt-go/minigpt/kernels/cpu/internal/pool"
 	"github.com/minigpt-go/minigpt/kernels/cpu/internal/simd"

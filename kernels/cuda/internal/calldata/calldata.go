@@ -6,8 +6,8 @@ package calldata
 import (
 	"math"
 
-	"github.com/minigpt-go/minigpt/internal/backend"
-	"github.com/minigpt-go/minigpt/internal/dtype"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
 )
 
 // Shape is all of a call that decides which kernels run and on what addresses. Calls of

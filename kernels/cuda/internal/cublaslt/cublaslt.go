@@ -17,7 +17,7 @@ import (
 
 	"gorgonia.org/cu"
 
-	"github.com/minigpt-go/minigpt/internal/dtype"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/libraries"
 )
 

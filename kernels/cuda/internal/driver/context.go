@@ -23,7 +23,7 @@ import (
 
 	"gorgonia.org/cu"
 
-	"github.com/minigpt-go/minigpt/internal/ranks"
+	"github.com/minigpt-go/minigpt/internal/compute/ranks"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/launch"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/ptx"
 	_ "github.com/minigpt-go/minigpt/kernels/cuda/internal/startup" // speaks before cu's init can

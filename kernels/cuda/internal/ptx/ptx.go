@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/minigpt-go/minigpt/internal/dtype"
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
 )
 
 //go:embed *.ptx

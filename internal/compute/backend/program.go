@@ -1,0 +1,96 @@
+package backend
+
+// Program is a fixed list of steps over fixed memory. What changes from run to
+// run, the number of rows included, comes in a Call.
+type Program struct {
+	Steps []Step
+	// Pages is where CachedAttention keeps keys and values; nil without it.
+	Pages PageStore
+}
+
+// Step is one op with its operands. [Kind] says what each op takes.
+//
+// Activations are sized for the most rows that a call may bring; a step reads
+// and writes only the rows in use. No output overlaps an input, except that
+// Out[0] of RoPE and RoPEBackward may be In[0] itself.
+type Step struct {
+	Op
+	In []Tensor
+	// Weights and Biases are parameters. Biases is empty or has an entry for
+	// each weight.
+	Weights, Biases []Tensor
+	// Residual, when present, is added to Out[0]. Only the kinds for which
+	// TakesResidual is true have one.
+	Residual Tensor
+	Out      []Tensor
+	// WeightGrads and BiasGrads are float32, laid out as their parameters are,
+	// and are added to, never overwritten. Two steps may share one.
+	WeightGrads, BiasGrads []Tensor
+	// OnLogitRows makes the step work on len(Call.LogitRows) rows, and do nothing
+	// when there are none. Other steps work on len(Call.Tokens) rows.
+	OnLogitRows bool
+}
+
+// Call is the input of one run. The caller has checked every index in it.
+type Call struct {
+	// Tokens and Positions have an entry for each row.
+	Tokens, Positions []int32
+
+	// Targets is the token that each row should predict; a negative one leaves the
+	// row out of the loss. LossScale multiplies the loss, and so the gradients.
+	Targets   []int32
+	LossScale float32
+	// DropoutSeed differs for each optimiser step. FirstRow is the place of row 0
+	// among the token rows of the whole global batch.
+	DropoutSeed uint64
+	FirstRow    int
+	Update      Update
+
+	// Segments divide the rows, in order, among cached sequences.
+	Segments []Segment
+	// LogitRows are the rows to compute logits for, ascending.
+	LogitRows []int32
+	// Choices is empty, or asks a Chooser to draw a token for each of the LogitRows.
+	// Masked ids are never drawn.
+	Choices []Choice
+	Masked  []int32
+}
+
+// Choice is how to draw from one row of logits, as the package internal/compute/sampling does.
+type Choice struct {
+	TopK                             int32
+	TopP, MinP, Temperature, Penalty float32
+	Seed                             uint64
+	// Tokens is the sequence so far: the ids to penalise, and by its length the position.
+	Tokens      []int32
+	WantLogProb bool
+}
+
+// Chosen answers a Choice. Token is negative if the logits were not finite.
+type Chosen struct {
+	Token   int32
+	LogProb float32
+}
+
+// Chooser is an Executable that can end a run by drawing from the logits of its last
+// step, which then need not leave the device.
+type Chooser interface {
+	// Chosen waits for the last run. The answers are valid until the next.
+	Chosen() ([]Chosen, error)
+}
+
+// Segment is a run of rows that extends one cached sequence.
+type Segment struct {
+	// Past positions are in the cache already, and Rows more are added.
+	Past, Rows int
+	// Pages covers Past+Rows positions. No two segments write to one page.
+	Pages []int32
+}
+
+// Update holds the settings of one AdamW step, as PyTorch defines them.
+type Update struct {
+	Step                                             int // from 1
+	LearningRate, Beta1, Beta2, Epsilon, WeightDecay float32
+	// ClipNorm > 0 scales the gradients by min(1, ClipNorm/(norm+1e-6)).
+	ClipNorm float32
+}

@@ -1,0 +1,73 @@
+package backend
+
+import (
+	"fmt"
+
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
+)
+
+// Tensor is a dense row-major matrix in a Buffer, or a dtype.Int8Matrix. The zero
+// Tensor stands for an optional operand that is absent.
+type Tensor struct {
+	Buffer     Buffer
+	Offset     int // in bytes
+	Rows, Cols int
+	Type       dtype.Type
+}
+
+// Present reports whether t is not the zero Tensor.
+func (t Tensor) Present() bool { return t.Buffer != nil }
+
+// Len is the number of elements.
+func (t Tensor) Len() int { return t.Rows * t.Cols }
+
+// Size is the number of bytes.
+func (t Tensor) Size() int { return t.Type.MatrixSize(t.Rows, t.Cols) }
+
+// NewTensor allocates a zeroed tensor in a buffer of its own.
+func NewTensor(b Backend, rows, cols int, typ dtype.Type) (Tensor, error) {
+	t := Tensor{Rows: rows, Cols: cols, Type: typ}
+	buffer, err := b.Alloc(t.Size())
+	if err != nil {
+		return Tensor{}, err
+	}
+	t.Buffer = buffer
+	return t, nil
+}
+
+// WriteFloats stores values at the start of t, rounded to its type.
+func (t Tensor) WriteFloats(values []float32) error {
+	if len(values) > t.Len() {
+		return fmt.Errorf("%d values do not fit in a %d×%d tensor", len(values), t.Rows, t.Cols)
+	}
+	if t.Type == dtype.F32 {
+		return t.Buffer.Write(t.Offset, dtype.Bytes(values))
+	}
+	narrow := make([]byte, len(values)*t.Type.Size())
+	t.Type.Encode(narrow, values)
+	return t.Buffer.Write(t.Offset, narrow)
+}
+
+// ReadFloats fills values from the start of t.
+func (t Tensor) ReadFloats(values []float32) error {
+	if len(values) > t.Len() {
+		return fmt.Errorf("a %d×%d tensor does not hold %d values", t.Rows, t.Cols, len(values))
+	}
+	if t.Type == dtype.F32 {
+		return t.Buffer.Read(t.Offset, dtype.Bytes(values))
+	}
+	narrow := make([]byte, len(values)*t.Type.Size())
+	if err := t.Buffer.Read(t.Offset, narrow); err != nil {
+		return err
+	}
+	t.Type.Decode(values, narrow)
+	return nil
+}
+
+// Optional is tensors[index], or the absent Tensor if there are not that many.
+func Optional(tensors []Tensor, index int) Tensor {
+	if index < len(tensors) {
+		return tensors[index]
+	}
+	return Tensor{}
+}

@@ -1,0 +1,103 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
+	"github.com/minigpt-go/minigpt/internal/compute/graph"
+)
+
+// The most token rows, and rows of logits, in one call to a Decoder. Its plan is
+// made once, for these sizes.
+const (
+	MaxRows      = 512
+	MaxLogitRows = 64
+)
+
+// Decoder computes logits for tokens that extend cached sequences.
+type Decoder struct {
+	resources
+	network *graph.Network
+	pages   backend.PageStore
+	forward compiled
+	logits  []float32 // a copy of the device's; unused on a host
+}
+
+// NewDecoder returns a Decoder, which the caller must close.
+func NewDecoder(b backend.Backend, network *graph.Network) (*Decoder, error) {
+	shape := network.Pages
+	shape.Type = storedPrecision(b, network)
+	pages, err := b.NewPageStore(shape)
+	if err != nil {
+		return nil, err
+	}
+	d := &Decoder{resources: resources{backend: b, precision: shape.Type, releases: []func(){pages.Free}}, network: network, pages: pages}
+	plan := d.plan(network, graph.Options{Purpose: graph.Generate, Rows: MaxRows, LogitRows: MaxLogitRows})
+	d.requireMemory(plan.ArenaBytes, "generating", "use a smaller model")
+	memory := graph.Memory{Arena: d.alloc(plan.ArenaBytes), Weights: d.storedWeights(network.Params), Pages: pages}
+	d.forward = d.bind(plan, memory)
+	if err := d.finish(); err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+// Pages is the store that the calls' segments refer to.
+func (d *Decoder) Pages() backend.PageStore { return d.pages }
+
+// Run takes the call's Tokens, Positions, Segments, LogitRows, Choices and Masked.
+func (d *Decoder) Run(call *backend.Call) error {
+	rows := 0
+	for _, segment := range call.Segments {
+		if len(segment.Pages)*backend.PageTokens < segment.Past+segment.Rows {
+			return errors.New("a sequence has too few pages for its tokens")
+		}
+		rows += segment.Rows
+	}
+	if rows < 1 || rows > MaxRows || len(call.Tokens) != rows || len(call.Positions) != rows || len(call.LogitRows) > MaxLogitRows {
+		return fmt.Errorf("a call of %d tokens, %d positions and %d logit rows does not fit its %d rows of segments or the limits",
+			len(call.Tokens), len(call.Positions), len(call.LogitRows), rows)
+	}
+	if err := checkIndexes(call.Tokens, d.network.Vocabulary, "token id"); err != nil {
+		return err
+	}
+	if err := checkIndexes(call.Positions, d.network.Context, "position"); err != nil {
+		return err
+	}
+	if err := checkIndexes(call.LogitRows, rows, "logit row"); err != nil {
+		return err
+	}
+	for _, choice := range call.Choices {
+		if choice.Penalty != 1 {
+			if err := checkIndexes(choice.Tokens, d.network.Vocabulary, "token id"); err != nil {
+				return err
+			}
+		}
+	}
+	if err := checkIndexes(call.Masked, d.network.Vocabulary, "token id"); err != nil {
+		return err
+	}
+	return d.forward.Run(call)
+}
+
+// Chooser answers the calls' Choices. It is nil for a device that takes none.
+func (d *Decoder) Chooser() backend.Chooser {
+	chooser, _ := d.forward.Executable.(backend.Chooser)
+	return chooser
+}
+
+// Logits returns the first rows of the last Run's logits, end to end. The caller
+// may change them, and may keep them until the next Run.
+func (d *Decoder) Logits(rows int) ([]float32, error) {
+	output := d.forward.output
+	count := rows * output.Cols
+	if host, ok := output.Buffer.(backend.HostBuffer); ok {
+		return dtype.View[float32](host.Bytes()[output.Offset:][:4*count]), nil
+	}
+	if len(d.logits) < count {
+		d.logits = make([]float32, count)
+	}
+	return d.logits[:count], output.ReadFloats(d.logits[:count])
+}

@@ -1,0 +1,225 @@
+package engine
+
+import (
+	"fmt"
+
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
+	"github.com/minigpt-go/minigpt/internal/compute/graph"
+)
+
+// Slot is one of the float32 arrays that training keeps for each parameter.
+type Slot int
+
+// The slots, in the order of backend.AdamW's operands.
+const (
+	Weights Slot = iota
+	Gradients
+	FirstMoment
+	SecondMoment
+	slotCount
+)
+
+// Trainer takes optimiser steps: Accumulate once or more, Update, then Result. It
+// holds each batch back until the next call, so that the last one and the update run
+// as one program.
+type Trainer struct {
+	resources
+	runner batchRunner
+
+	slots       [slotCount]map[*graph.Param]backend.Tensor
+	rounded     map[*graph.Param]backend.Tensor // the weights as bfloat16, if that is the precision
+	flatWeights backend.Tensor
+	hostWeights []float32
+	norm        backend.Tensor
+
+	forward, backward, update, backwardAndUpdate compiled
+
+	held        Batch // a copy; it has no tokens when there is none
+	foretold    forecast
+	loss        float64 // since the last Result
+	lossPending bool    // the device may still be working on one more term
+}
+
+// TrainOptions are a Trainer's settings.
+type TrainOptions struct {
+	Dropout float32
+	// Precision is F32 or BF16: the type of an accelerator's activations, and of the copy
+	// of the weights that it computes with. A host always uses F32.
+	Precision dtype.Type
+	// Reducer, if set, sums the gradients over a job's processes before each update.
+	Reducer backend.Reducer
+}
+
+// NewTrainer returns a Trainer, which the caller must close. It moves the
+// network's parameters into a float32 array of their own, which outlives it.
+func NewTrainer(b backend.Backend, network *graph.Network, shape BatchShape, options TrainOptions) (*Trainer, error) {
+	t := &Trainer{resources: resources{backend: b, err: shape.check(network)}}
+	if _, onHost := b.(backend.Host); !onHost {
+		t.precision = options.Precision
+	}
+	t.refuseInt8(network.Params, "training")
+	training := shape.options(graph.Train)
+	training.Dropout = options.Dropout
+	backward, forward := t.plan(network, training), t.plan(network, shape.options(graph.Score))
+	arenaBytes := max(backward.ArenaBytes, forward.ArenaBytes)
+	layout := newLayout(network.Params)
+	t.requireMemory(arenaBytes+int(slotCount)*4*layout.total, "training",
+		"use more accumulation steps, a smaller batch or a smaller model")
+	if t.err != nil {
+		return nil, t.err
+	}
+
+	adamW := backend.Step{Op: backend.Op{Kind: backend.AdamW, Decayed: layout.matrices}}
+	for slot := range slotCount {
+		flat := backend.Tensor{Rows: 1, Cols: layout.total}
+		if slot == Weights {
+			flat.Buffer = t.adoptWeights(layout)
+		} else {
+			flat.Buffer = t.alloc(flat.Size())
+		}
+		adamW.Out = append(adamW.Out, flat)
+		t.slots[slot] = layout.tensors(flat.Buffer, dtype.F32)
+	}
+	t.flatWeights, t.norm = adamW.Out[Weights], backend.Tensor{Buffer: t.alloc(4), Rows: 1, Cols: 1}
+	adamW.Out = append(adamW.Out, t.norm)
+	memory := graph.Memory{Arena: t.alloc(arenaBytes), Weights: t.slots[Weights], Gradients: t.slots[Gradients]}
+	if t.precision != dtype.F32 {
+		var flat backend.Tensor
+		flat, t.rounded = t.upload(layout, t.precision)
+		adamW.Out, memory.Weights = append(adamW.Out, flat), t.rounded
+	}
+
+	t.update.Executable = t.compile(&backend.Program{Steps: []backend.Step{adamW}})
+	if options.Reducer == nil {
+		t.backwardAndUpdate = t.bind(backward, memory, adamW)
+	} else if t.err == nil {
+		program, _ := backward.Bind(memory)
+		buckets, update := layout.buckets(adamW.Out[Gradients]), t.update.Executable
+		t.backwardAndUpdate.Executable = t.compileReducing(program.Steps, buckets, options.Reducer, update)
+		t.update.Executable = t.compileReducing(nil, buckets, options.Reducer, update)
+	}
+	t.backward, t.forward = t.bind(backward, memory), t.bind(forward, memory)
+	if err := t.finish(); err != nil {
+		return nil, err
+	}
+	t.runner = newBatchRunner(network, shape)
+	return t, nil
+}
+
+func (t *Trainer) adoptWeights(layout layout) backend.Buffer {
+	t.hostWeights = make([]float32, layout.total)
+	for p, start := range layout.starts {
+		values := t.hostWeights[start : start+p.Len()]
+		p.Type.Decode(values, p.Data)
+		p.Type, p.Data = dtype.F32, dtype.Bytes(values)
+	}
+	if host, ok := t.backend.(backend.Host); ok {
+		return host.Wrap(dtype.Bytes(t.hostWeights))
+	}
+	flat, _ := t.upload(layout, dtype.F32)
+	return flat.Buffer
+}
+
+// Accumulate adds the batch's gradients to those held.
+func (t *Trainer) Accumulate(b Batch) error {
+	if err := t.runner.check(b); err != nil {
+		return err
+	}
+	if err := t.startHeld(t.backward, backend.Update{}); err != nil {
+		return err
+	}
+	b.Tokens, b.Targets = append(t.held.Tokens, b.Tokens...), append(t.held.Targets, b.Targets...)
+	t.held = b
+	return nil
+}
+
+func (t *Trainer) startHeld(program compiled, update backend.Update) error {
+	if len(t.held.Tokens) == 0 {
+		return nil
+	}
+	err := t.start(program, update)
+	t.lossPending = err == nil
+	t.held.Tokens, t.held.Targets = t.held.Tokens[:0], t.held.Targets[:0]
+	return err
+}
+
+func (t *Trainer) collectLoss() error {
+	if !t.lossPending {
+		return nil
+	}
+	loss, err := t.runner.read(t.backward.output)
+	t.loss, t.lossPending = t.loss+loss, false
+	return err
+}
+
+// settle finishes all that has been asked for.
+func (t *Trainer) settle() error {
+	if err := t.startHeld(t.backward, backend.Update{}); err != nil {
+		return err
+	}
+	return t.collectLoss()
+}
+
+// Update takes one AdamW step and zeroes the gradients.
+func (t *Trainer) Update(update backend.Update) error {
+	if len(t.held.Tokens) > 0 {
+		return t.startHeld(t.backwardAndUpdate, update)
+	}
+	return t.update.Run(t.runner.callFor(Batch{}, update))
+}
+
+// Result waits for the device. It returns the sum of the losses since it was last
+// called, and the gradients' norm at the last Update, before clipping.
+func (t *Trainer) Result() (loss, gradNorm float64, err error) {
+	if err := t.settle(); err != nil {
+		return 0, 0, err
+	}
+	loss, t.loss = t.loss, 0
+	gradNorm, err = t.runner.read(t.norm)
+	return loss, gradNorm, err
+}
+
+// Loss is Scorer.Loss for the current weights. It does not affect training.
+func (t *Trainer) Loss(b Batch) (float64, error) {
+	if err := t.settle(); err != nil { // the programs share an arena
+		return 0, err
+	}
+	return t.runner.loss(t.forward, b)
+}
+
+// SyncWeights brings the Data of the network's parameters up to date.
+func (t *Trainer) SyncWeights() error {
+	if _, ok := t.backend.(backend.Host); ok {
+		return nil
+	}
+	return t.flatWeights.ReadFloats(t.hostWeights)
+}
+
+// Read returns a parameter's values in a slot. On a host they are not a copy.
+func (t *Trainer) Read(slot Slot, p *graph.Param) ([]float32, error) {
+	if err := t.settle(); err != nil {
+		return nil, err
+	}
+	tensor := t.slots[slot][p]
+	if host, ok := tensor.Buffer.(backend.HostBuffer); ok {
+		return dtype.View[float32](host.Bytes()[tensor.Offset:][:tensor.Size()]), nil
+	}
+	values := make([]float32, tensor.Len())
+	return values, tensor.ReadFloats(values)
+}
+
+// Write replaces a parameter's values in a slot.
+func (t *Trainer) Write(slot Slot, p *graph.Param, values []float32) error {
+	if len(values) != p.Len() {
+		return fmt.Errorf("%s has %d values, not %d", p.Name, p.Len(), len(values))
+	}
+	err := t.settle()
+	if err == nil && slot == Weights && t.rounded != nil {
+		err = t.rounded[p].WriteFloats(values)
+	}
+	if err != nil {
+		return err
+	}
+	return t.slots[slot][p].WriteFloats(values)
+}

@@ -1,0 +1,182 @@
+package graph
+
+import (
+	"gorgonia.org/gorgonia"
+
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
+)
+
+// Dense is a linear layer's parameters. Bias may be nil.
+type Dense struct{ Weight, Bias *Param }
+
+// Norm is a normalisation layer's parameters. Bias may be nil.
+type Norm struct {
+	Gain, Bias *Param
+	Epsilon    float32
+}
+
+// Heads is the shape of attention: Query heads share KV heads in equal groups.
+type Heads struct{ Query, KV, Dim int }
+
+func (h Heads) op(kind backend.Kind) backend.Op {
+	return backend.Op{Kind: kind, Heads: h.Query, KVHeads: h.KV, HeadDim: h.Dim}
+}
+
+// Embedding looks up the call's tokens and, unless positions is nil, adds the
+// rows for its positions.
+func (b *Builder) Embedding(tokens, positions *Param) *gorgonia.Node {
+	_, width := tokens.Dims()
+	if !b.require(positions == nil || positions.Shape[1] == width, "the position and token embeddings differ in width") {
+		return nil
+	}
+	from := operands{weights: b.params(tokens, positions)}
+	return b.apply(backend.Op{Kind: backend.Embedding}, from, result{rows: b.options.Rows, cols: width})[0]
+}
+
+// Linear applies each layer to x and puts the results side by side.
+func (b *Builder) Linear(x *gorgonia.Node, layers ...Dense) *gorgonia.Node {
+	return b.linear(x, activation, layers)
+}
+
+func (b *Builder) linear(x *gorgonia.Node, as role, layers []Dense) *gorgonia.Node {
+	if b.err != nil {
+		return nil
+	}
+	first := layers[0]
+	from, out := inputs(x), result{role: as, rows: x.Shape()[0]}
+	for _, layer := range layers {
+		outputs, width := layer.Weight.Dims()
+		if layer.Weight.Transposed {
+			outputs, width = width, outputs
+		}
+		b.requireWidth(x, width, layer.Weight.Name)
+		b.require(layer.Bias == nil || layer.Bias.Len() == outputs, "the bias of %s has the wrong size", layer.Weight.Name)
+		b.require(layer.Weight.Transposed == first.Weight.Transposed && (layer.Bias == nil) == (first.Bias == nil),
+			"%s and %s differ in layout", first.Weight.Name, layer.Weight.Name)
+		from.weights = append(from.weights, b.params(layer.Weight)...)
+		from.biases = append(from.biases, b.params(layer.Bias)...)
+		out.cols += outputs
+	}
+	return b.apply(backend.Op{Kind: backend.Linear, Transposed: first.Weight.Transposed}, from, out)[0]
+}
+
+// LayerNorm gives each row of x zero mean and unit variance, then a gain and a bias.
+func (b *Builder) LayerNorm(x *gorgonia.Node, norm Norm) *gorgonia.Node {
+	b.require(norm.Bias == nil || norm.Bias.Len() == norm.Gain.Len(), "the bias of %s has the wrong size", norm.Gain.Name)
+	return b.norm(backend.LayerNorm, x, norm)
+}
+
+// RMSNorm divides each row of x by its root mean square, then applies a gain.
+func (b *Builder) RMSNorm(x *gorgonia.Node, norm Norm) *gorgonia.Node {
+	b.require(norm.Bias == nil, "%s is an RMS norm and cannot have a bias", norm.Gain.Name)
+	return b.norm(backend.RMSNorm, x, norm)
+}
+
+func (b *Builder) norm(kind backend.Kind, x *gorgonia.Node, norm Norm) *gorgonia.Node {
+	if !b.requireWidth(x, norm.Gain.Len(), norm.Gain.Name) {
+		return nil
+	}
+	from := operands{in: gorgonia.Nodes{x}, weights: b.params(norm.Gain), biases: b.params(norm.Bias)}
+	return b.apply(backend.Op{Kind: kind, Epsilon: norm.Epsilon}, from, like(x))[0]
+}
+
+// RoPE turns the queries and keys in qkv by their positions.
+func (b *Builder) RoPE(qkv *gorgonia.Node, heads Heads, frequencies []float32) *gorgonia.Node {
+	b.require(2*len(frequencies) == heads.Dim, "RoPE has %d frequencies for heads of %d", len(frequencies), heads.Dim)
+	if !b.requireHeads(qkv, heads) {
+		return nil
+	}
+	op := heads.op(backend.RoPE)
+	op.Frequencies = frequencies
+	return b.apply(op, inputs(qkv), like(qkv))[0]
+}
+
+// Attention is causal self-attention; to Generate, it goes through the KV cache.
+func (b *Builder) Attention(qkv *gorgonia.Node, heads Heads) *gorgonia.Node {
+	if !b.requireHeads(qkv, heads) {
+		return nil
+	}
+	out := result{rows: b.options.Rows, cols: heads.Query * heads.Dim}
+	if b.options.Purpose == Generate {
+		op := heads.op(backend.CachedAttention)
+		op.Layer = b.attentionLayers
+		b.attentionLayers++
+		return b.apply(op, inputs(qkv), out)[0]
+	}
+	op := heads.op(backend.Attention)
+	op.SequenceLength = b.options.SequenceLength
+	notes := result{role: precise, rows: b.options.Rows, cols: heads.Query}
+	return b.apply(b.withDropout(op), inputs(qkv), out, notes)[0]
+}
+
+// GELU is the tanh form of the activation, or the exact one.
+func (b *Builder) GELU(x *gorgonia.Node, exact bool) *gorgonia.Node {
+	if b.err != nil {
+		return nil
+	}
+	return b.apply(backend.Op{Kind: backend.GELU, Exact: exact}, inputs(x), like(x))[0]
+}
+
+// SwiGLU is silu(gate)·up, for an x that holds gate beside up.
+func (b *Builder) SwiGLU(x *gorgonia.Node) *gorgonia.Node {
+	if b.err != nil || !b.require(x.Shape()[1]%2 == 0, "SwiGLU needs two halves of equal width") {
+		return nil
+	}
+	out := like(x)
+	out.cols /= 2
+	return b.apply(backend.Op{Kind: backend.SwiGLU}, inputs(x), out)[0]
+}
+
+// Dropout is x itself unless the graph is to Train with dropout.
+func (b *Builder) Dropout(x *gorgonia.Node) *gorgonia.Node {
+	op := b.withDropout(backend.Op{Kind: backend.Dropout})
+	if b.err != nil || op.Rate == 0 {
+		return x
+	}
+	return b.apply(op, inputs(x), like(x))[0]
+}
+
+func (b *Builder) withDropout(op backend.Op) backend.Op {
+	if b.options.Purpose == Train {
+		op.Rate, op.Stream = b.options.Dropout, b.dropoutStreams
+		b.dropoutStreams++
+	}
+	return op
+}
+
+// Add is x+y.
+func (b *Builder) Add(x, y *gorgonia.Node) *gorgonia.Node {
+	if b.err != nil || !b.requireWidth(x, y.Shape()[1], "Add") {
+		return nil
+	}
+	return b.apply(backend.Op{Kind: backend.Add}, inputs(x, y), like(x))[0]
+}
+
+// Head ends a model: the logits to Generate, and otherwise the loss.
+func (b *Builder) Head(x *gorgonia.Node, weight *Param) *gorgonia.Node {
+	_, width := weight.Dims()
+	b.require(!weight.Transposed, "the output head %s cannot be transposed", weight.Name)
+	if !b.requireWidth(x, width, weight.Name) {
+		return nil
+	}
+	if b.options.Purpose == Generate {
+		chosen := b.apply(backend.Op{Kind: backend.GatherRows}, inputs(x), result{rows: b.options.LogitRows, cols: width})[0]
+		return b.linear(chosen, precise, []Dense{{Weight: weight}})
+	}
+	from := operands{in: gorgonia.Nodes{x}, weights: b.params(weight)}
+	results := []result{{role: scalar, rows: 1, cols: 1}}
+	if b.options.Purpose == Train {
+		// The gradients are taken while each chunk of logits is at hand.
+		results = append(append(results, like(x)), from.gradients()...)
+	}
+	return b.apply(backend.Op{Kind: backend.CrossEntropy}, from, results...)[0]
+}
+
+func (b *Builder) requireWidth(x *gorgonia.Node, width int, user string) bool {
+	return b.err == nil && b.require(x.Shape()[1] == width, "%s takes rows of %d values, not %d", user, width, x.Shape()[1])
+}
+
+func (b *Builder) requireHeads(qkv *gorgonia.Node, h Heads) bool {
+	b.require(h.KV > 0 && h.Query%h.KV == 0, "%d query heads cannot share %d key-value heads", h.Query, h.KV)
+	return b.requireWidth(qkv, (h.Query+2*h.KV)*h.Dim, "attention")
+}

@@ -1,0 +1,150 @@
+package chat
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/minigpt-go/minigpt/internal/text/chat/tokenview"
+)
+
+// The marks come from the private-use planes.
+const firstMark, lastMark = 0xf0000, 0x10fffd
+
+// specials indexes a tokenizer's special tokens.
+type specials struct {
+	byText map[string]tokenview.Special
+	ids    map[int32]bool
+	// longestFirst has their texts.
+	longestFirst []string
+}
+
+func newSpecials(tokens []tokenview.Special) specials {
+	s := specials{byText: map[string]tokenview.Special{}, ids: map[int32]bool{}}
+	for _, token := range tokens {
+		s.byText[token.Text], s.ids[token.ID] = token, true
+	}
+	s.longestFirst = slices.SortedFunc(maps.Keys(s.byText), func(a, b string) int { return len(b) - len(a) })
+	return s
+}
+
+// marking is the template's own text with each special token between two marks,
+// characters that no message holds. Only what is marked becomes a special token,
+// so messages go in untouched, and no cutting or joining of them can make one.
+type marking struct {
+	open, close string
+	literals    []string
+	tokenNames  map[string]string
+}
+
+func (t *Template) markingFor(messages []Message) (*marking, error) {
+	if slices.ContainsFunc(messages, func(m Message) bool { return strings.ContainsAny(m.Content, t.usual.open+t.usual.close) }) {
+		return t.newMarking(messages)
+	}
+	return t.usual, nil
+}
+
+func (t *Template) newMarking(messages []Message) (*marking, error) {
+	texts := slices.Concat(t.compiled.Literals, t.specials.longestFirst, slices.Collect(maps.Values(t.tokenNames)))
+	for _, message := range messages {
+		texts = append(texts, message.Content)
+	}
+	marks := unusedMarks(texts)
+	if len(marks) < 2 {
+		return nil, errors.New("the conversation holds every private-use character; remove some of them")
+	}
+	m := &marking{open: marks[0], close: marks[1], tokenNames: map[string]string{}}
+	var pairs []string
+	for _, text := range t.specials.longestFirst {
+		pairs = append(pairs, text, m.open+text+m.close)
+	}
+	whole := strings.NewReplacer(pairs...)
+	for name, text := range t.tokenNames {
+		m.tokenNames[name] = whole.Replace(text)
+	}
+	heads, tails := t.specials.aroundRoles()
+	for _, literal := range t.compiled.Literals {
+		literal = whole.Replace(literal)
+		if i := slices.IndexFunc(heads, func(head string) bool { return strings.HasSuffix(literal, head) }); i >= 0 {
+			literal = strings.TrimSuffix(literal, heads[i]) + m.open + heads[i]
+		}
+		if i := slices.IndexFunc(tails, func(tail string) bool { return strings.HasPrefix(literal, tail) }); i >= 0 {
+			literal = tails[i] + m.close + literal[len(tails[i]):]
+		}
+		m.literals = append(m.literals, literal)
+	}
+	return m, nil
+}
+
+func unusedMarks(texts []string) (marks []string) {
+	used := map[rune]bool{}
+	for _, text := range texts {
+		for _, r := range text {
+			if r >= firstMark {
+				used[r] = true
+			}
+		}
+	}
+	for r := rune(firstMark); r <= lastMark && len(marks) < 2; r++ {
+		if !used[r] {
+			marks = append(marks, string(r))
+		}
+	}
+	return marks
+}
+
+// aroundRoles returns the ends of the tokens that a template may spell as
+// '<|' + role + '|>'.
+func (s *specials) aroundRoles() (heads, tails []string) {
+	for _, text := range s.longestFirst {
+		if head, tail, ok := cutAtRole(text); ok {
+			heads, tails = append(heads, head), append(tails, tail)
+		}
+	}
+	return heads, tails
+}
+
+func cutAtRole(text string) (head, tail string, ok bool) {
+	for _, role := range Roles {
+		if head, tail, _ = strings.Cut(text, role); head != "" && tail != "" && !strings.ContainsFunc(head+tail, unicode.IsLetter) {
+			return head, tail, true
+		}
+	}
+	return "", "", false
+}
+
+// encode returns the ids of rendered text.
+func (t *Template) encode(m *marking, text string) ([]int32, error) {
+	var ids []int32
+	var plain strings.Builder
+	var previous tokenview.Special
+	flush := func(next tokenview.Special) error {
+		stretch := strings.ReplaceAll(plain.String(), m.close, "")
+		if previous.RStrip {
+			stretch = strings.TrimLeftFunc(stretch, unicode.IsSpace)
+		}
+		if next.LStrip {
+			stretch = strings.TrimRightFunc(stretch, unicode.IsSpace)
+		}
+		plain.Reset()
+		more, err := t.tokenizer.EncodePlain(stretch)
+		ids, previous = append(ids, more...), next
+		return err
+	}
+	for i, part := range strings.Split(text, m.open) {
+		inside, rest, closed := strings.Cut(part, m.close)
+		if token, ok := t.specials.byText[inside]; ok && closed && i > 0 {
+			if err := flush(token); err != nil {
+				return nil, err
+			}
+			ids, part = append(ids, token.ID), rest
+		}
+		plain.WriteString(part)
+	}
+	if err := flush(tokenview.Special{}); err != nil {
+		return nil, err
+	}
+	return ids, nil
+}

@@ -1,0 +1,78 @@
+package corpus
+
+import (
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/minigpt-go/minigpt/internal/text/chat"
+)
+
+const plainChat = `{"messages": [{"role": "user", "content": "a\nb"}, {"role": "assistant", "content": "c"}]}` + "\n"
+
+func readChats(t *testing.T, name, content string) (gathered, error) {
+	dir := writeFiles(t, map[string]string{name: content})
+	return readAll(t.Context(), []string{filepath.Join(dir, name)}, Options{Conversations: true})
+}
+
+func TestMessyConversationsReadAsTheCleanOne(t *testing.T) {
+	want := []Conversation{{{Role: "user", Content: "a\nb"}, {Role: "assistant", Content: "c"}}}
+	for name, content := range map[string]string{
+		"plain.jsonl": plainChat, "plain.json": plainChat, "packed.jsonl.gz": gzipped("\ufeff\r\n" + plainChat + "\r\n"),
+		"parts.jsonl": `{"text": "x", "messages": [{"role": "user", "content": [{"type": "text", "text": "a\r\n"}, {"type": "text", "text": "b"}]},
+			{"role": "assistant", "content": "c", "tool_calls": [], "function_call": null, "weight": 1}]}`,
+	} {
+		if got, err := readChats(t, name, content); err != nil || !reflect.DeepEqual(got.Conversations, want) {
+			t.Errorf("%s: got %+v, %v", name, got, err)
+		}
+	}
+}
+
+func TestEveryRoleOfChatIsRead(t *testing.T) {
+	for _, role := range chat.Roles {
+		got, err := readChats(t, "a.jsonl", strings.Replace(plainChat, "user", role, 1))
+		if err != nil || got.Conversations[0][0].Role != role {
+			t.Errorf("%s: got %+v, %v", role, got, err)
+		}
+	}
+}
+
+func TestWrongConversationsNameTheirLine(t *testing.T) {
+	for record, want := range map[string]string{
+		`{"messages": "hi"}`:               "not a list of objects",
+		`{"messages": []}`:                 "empty list",
+		`{"messages": null}`:               `no "text" or "messages"`,
+		`{"conversations": []}`:            `only the fields ["conversations"]`,
+		`{"messages": [null]}`:             `no "role"`,
+		`{"messages": [{"role": "gpt"}]}`:  `role "gpt" is none of`,
+		`{"messages": [{"role": "user"}]}`: `"content" is missing`,
+		`{"messages": [{"role": "user", "content": [{"type": "image"}]}]}`:  "is not text",
+		`{"messages": [{"role": "assistant", "tool_calls": [{}]}]}`:         "tool_calls",
+		`{"messages": [{"role": "assistant", "content": "", "weight": 0}]}`: "weight",
+		`{"messages": [`: "not valid JSON",
+		`{"text": "a"}`:  "mixes text",
+	} {
+		_, err := readChats(t, "a.jsonl", plainChat+"\n"+record)
+		for _, part := range []string{"a.jsonl", "line 3", want} {
+			if err == nil || !strings.Contains(err.Error(), part) {
+				t.Errorf("%s: got %v, want %q", record, err, part)
+			}
+		}
+	}
+}
+
+func TestFingerprintSeesRolesAndBoundaries(t *testing.T) {
+	const a, b = `{"role": "user", "content": "a"}`, `{"role": "assistant", "content": "a"}`
+	seen := map[string]bool{}
+	for _, messages := range []string{a + "," + b, b + "," + a, a + `]} {"messages": [` + b, a + `, {"role": "assistant", "content": "b"}`} {
+		got, err := readChats(t, "a.jsonl", `{"messages": [`+messages+`]}`)
+		if err != nil {
+			t.Fatal(err)
+		}
+		seen[got.Fingerprint] = true
+	}
+	if len(seen) != 4 {
+		t.Errorf("%d fingerprints, want 4", len(seen))
+	}
+}

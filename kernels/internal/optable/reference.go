@@ -1,0 +1,198 @@
+package optable
+
+import (
+	"math"
+	"slices"
+
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
+)
+
+// reference computes the forward op in float64, straight from its definition.
+func (p *problem) reference() []float64 {
+	switch p.Kind {
+	case backend.CrossEntropy:
+		return []float64{p.crossEntropy()}
+	case backend.AdamW:
+		return p.adamW()
+	case backend.GatherRows:
+		var y []float64
+		for _, row := range p.call.LogitRows {
+			y = append(y, p.inputs[0].row(int(row))...)
+		}
+		return y
+	}
+	var y []float64
+	for row := range p.rows {
+		y = append(y, p.referenceRow(row)...)
+	}
+	if p.residual && !p.isNorm() {
+		addScaled(y, 1, p.addend.values)
+	}
+	return y
+}
+
+func (p *problem) referenceRow(row int) []float64 {
+	y := make([]float64, p.out)
+	if p.Kind == backend.Embedding {
+		copy(y, p.params[0].row(int(p.call.Tokens[row])))
+		if len(p.params) > 1 {
+			addScaled(y, 1, p.params[1].row(int(p.call.Positions[row])))
+		}
+		return y
+	}
+	x := p.inputs[0].row(row)
+	switch p.Kind {
+	case backend.Linear:
+		return p.linear(x)
+	case backend.LayerNorm, backend.RMSNorm:
+		return p.norm(x)
+	case backend.RoPE:
+		return p.rope(x, p.call.Positions[row])
+	case backend.Attention, backend.CachedAttention:
+		return p.attention(row)
+	}
+	for i := range y {
+		switch v := x[i]; {
+		case p.Kind == backend.GELU && p.Exact:
+			y[i] = v / 2 * (1 + math.Erf(v/math.Sqrt2))
+		case p.Kind == backend.GELU:
+			y[i] = v / 2 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(v+0.044715*v*v*v)))
+		case p.Kind == backend.SwiGLU:
+			y[i] = v / (1 + math.Exp(-v)) * x[p.out+i]
+		case p.Kind == backend.Dropout:
+			y[i] = v * p.mask(p.call.FirstRow+row, i)
+		case p.Kind == backend.Add:
+			y[i] = v + p.inputs[1].row(row)[i]
+		}
+	}
+	return y
+}
+
+func dot(a, b []float64) (sum float64) {
+	for i, v := range a {
+		sum += v * b[i]
+	}
+	return sum
+}
+
+func addScaled(dst []float64, scale float64, src []float64) {
+	for i, v := range src {
+		dst[i] += scale * v
+	}
+}
+
+func logSumExp(x []float64) float64 {
+	top, sum := slices.Max(x), 0.0
+	for _, v := range x {
+		sum += math.Exp(v - top)
+	}
+	return top + math.Log(sum)
+}
+
+func (p *problem) mask(row, column int) float64 {
+	key := backend.DropoutKey(p.call.DropoutSeed, p.Stream, row)
+	if backend.DropoutKeeps(key, uint32(column), backend.DropoutThreshold(p.Rate)) {
+		return 1 / (1 - float64(p.Rate))
+	}
+	return 0
+}
+
+func (p *problem) linear(x []float64) (y []float64) {
+	for i, w := range p.params {
+		var part []float64
+		if p.Transposed {
+			part = make([]float64, w.cols)
+			for k, v := range x {
+				addScaled(part, v, w.row(k))
+			}
+		} else {
+			for n := range w.rows {
+				part = append(part, dot(x, w.row(n)))
+			}
+		}
+		if p.bias {
+			addScaled(part, 1, p.biases[i].values)
+		}
+		y = append(y, part...)
+	}
+	return y
+}
+
+func (p *problem) norm(x []float64) []float64 {
+	y, n := slices.Clone(x), float64(len(x))
+	if p.Kind == backend.LayerNorm {
+		mean := dot(x, slices.Repeat([]float64{1 / n}, len(x)))
+		for i := range y {
+			y[i] -= mean
+		}
+	}
+	scale := 1 / math.Sqrt(dot(y, y)/n+float64(p.Epsilon))
+	for i := range y {
+		y[i] *= scale * p.params[0].values[i]
+	}
+	if p.bias {
+		addScaled(y, 1, p.biases[0].values)
+	}
+	return y
+}
+
+func (p *problem) rope(x []float64, position int32) []float64 {
+	y := slices.Clone(x)
+	for head := range p.Heads + p.KVHeads {
+		for i, frequency := range p.Frequencies {
+			sin, cos := math.Sincos(float64(float32(position) * frequency))
+			a, b := head*p.HeadDim+i, head*p.HeadDim+i+p.HeadDim/2
+			y[a], y[b] = x[a]*cos-x[b]*sin, x[a]*sin+x[b]*cos
+		}
+	}
+	return y
+}
+
+func (p *problem) attention(row int) []float64 {
+	at := func(row, head int) []float64 { return p.inputs[0].row(row)[head*p.HeadDim:][:p.HeadDim] }
+	position := row % p.SequenceLength
+	y, scores := make([]float64, p.out), make([]float64, position+1)
+	for head := range p.Heads {
+		key := p.Heads + head/(p.Heads/p.KVHeads)
+		for j := range scores {
+			scores[j] = dot(at(row, head), at(row-position+j, key)) / math.Sqrt(float64(p.HeadDim))
+		}
+		total := logSumExp(scores)
+		for j, score := range scores {
+			weight := math.Exp(score-total) * p.mask((p.call.FirstRow+row)*p.Heads+head, j)
+			addScaled(y[head*p.HeadDim:], weight, at(row-position+j, key+p.KVHeads))
+		}
+	}
+	return y
+}
+
+func (p *problem) crossEntropy() (loss float64) {
+	for row, target := range p.call.Targets {
+		if target >= 0 {
+			logits := p.linear(p.inputs[0].row(row))
+			loss += logSumExp(logits) - logits[target]
+		}
+	}
+	return loss * float64(p.call.LossScale)
+}
+
+// adamW returns the new weights, gradients and moments, and the norm, end to end.
+func (p *problem) adamW() []float64 {
+	u, g := p.call.Update, p.inputs[1].values
+	w, m, v := slices.Clone(p.inputs[0].values), slices.Clone(p.inputs[2].values), slices.Clone(p.inputs[3].values)
+	rate, beta1, beta2 := float64(u.LearningRate), float64(u.Beta1), float64(u.Beta2)
+	norm, clip := math.Sqrt(dot(g, g)), 1.0
+	if u.ClipNorm > 0 {
+		clip = min(1, float64(u.ClipNorm)/(norm+1e-6))
+	}
+	for i := range w {
+		m[i] = beta1*m[i] + (1-beta1)*g[i]*clip
+		v[i] = beta2*v[i] + (1-beta2)*g[i]*clip*g[i]*clip
+		if i < p.Decayed {
+			w[i] *= 1 - rate*float64(u.WeightDecay)
+		}
+		first, second := m[i]/(1-math.Pow(beta1, float64(u.Step))), v[i]/(1-math.Pow(beta2, float64(u.Step)))
+		w[i] -= rate * first / (math.Sqrt(second) + float64(u.Epsilon))
+	}
+	return slices.Concat(w, make([]float64, len(g)), m, v, []float64{norm})
+}

@@ -1,0 +1,100 @@
+"""Measure the preparation of large corpora: time, peak heap, a second start, and recovery from kill -9.
+
+Usage: python scripts/bench/corpus.py MINIGPT [--megabytes 200 2000] [--format txt] [-- TRAIN FLAGS]
+
+The text is made up, in a temporary folder that needs three times the largest size.
+"""
+
+import argparse
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa  # type: ignore[import-untyped]
+import pyarrow.parquet as pq  # type: ignore[import-untyped]
+
+
+def megabyte_batches(count: int) -> Iterator[list[str]]:
+    """Documents of half a million words with Zipf's frequencies, about a megabyte at a time."""
+    random = np.random.default_rng(1)
+    letters = np.array(list("eeeettaaooiinnsshhrrdlcumwfgypbvk"))
+    size = 500_000
+    lengths = np.log2(np.arange(size) + 2) // 2 + random.integers(1, 3, size)
+    spelled = "".join(random.choice(letters, 12 * size))
+    words = np.array([spelled[12 * i : 12 * i + int(n)] for i, n in enumerate(lengths)], dtype=object)
+    words[[2, 5]] = ",", ".\n"
+    written = 0
+    while written < count * 10**6:
+        ranks = (size ** random.random((400, 400))).astype(int) - 1
+        batch = [" ".join(row) for row in words[ranks].tolist()]
+        written += sum(map(len, batch))
+        yield batch
+
+
+def write_corpus(path: Path, megabytes: int) -> None:
+    batches = megabyte_batches(megabytes)
+    if path.suffix == ".parquet":
+        with pq.ParquetWriter(path, pa.schema({"text": pa.string()})) as writer:
+            while group := [text for _, batch in zip(range(256), batches, strict=False) for text in batch]:
+                writer.write_table(pa.table({"text": group}))
+        return
+    with path.open("w") as file:
+        for batch in batches:
+            file.writelines((text if path.suffix == ".txt" else json.dumps({"text": text})) + "\n" for text in batch)
+
+
+def train(command: list[str], cache: Path, kill: bool = False) -> tuple[float, int, str]:
+    """Return the seconds until the run starts, its peak heap in MB, and its validation loss."""
+    # The collector's trace gives the heap at each collection, when it is largest.
+    environment = os.environ | {"MINIGPT_CACHE": str(cache), "GODEBUG": "gctrace=1"}
+    began, started, lines = time.monotonic(), 0.0, []
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as run:
+        assert run.stdout
+        for line in run.stdout:
+            lines.append(line)
+            if "Run: " in line:
+                started = time.monotonic() - began
+            if kill and any(file.stat().st_size > 10**7 for file in cache.glob("*/tokens-*/.*partial")):
+                run.kill()
+                return 0, 0, ""
+    output = "".join(lines)
+    if run.returncode or kill:
+        raise SystemExit(f"the run failed, or ended before it was killed:\n{output[-2000:]}")
+    heap = max(int(size) for size in re.findall(r"\d+->(\d+)->\d+ MB", output)) * 2**20 // 10**6
+    return started, heap, re.findall(r'"val_loss":([\d.]+)', output)[-1]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("minigpt")
+    parser.add_argument("flags", nargs="*", help="more flags for train")
+    parser.add_argument("--megabytes", type=int, nargs="+", default=[200, 2000])
+    parser.add_argument("--format", choices=["txt", "jsonl", "parquet"], default="txt")
+    args = parser.parse_intermixed_args()
+    for megabytes in args.megabytes:
+        with tempfile.TemporaryDirectory() as folder:
+            data, cache = Path(folder, f"corpus.{args.format}"), Path(folder, "cache")
+            write_corpus(data, megabytes)
+            command = [args.minigpt, "train", "--data", str(data), "--out", f"{folder}/run", "--overwrite", "--json"]
+            command += ["--steps", "20", "--set", "eval_every=0", *args.flags]
+            first, heap, loss = train(command, cache)
+            size = sum(file.stat().st_size for file in cache.glob("*/*/entry")) // 10**6
+            second, second_heap, second_loss = train(command, cache)
+            print(f"{megabytes} MB: prepared in {first:.1f} s with {heap} MB of heap, into {size} MB of cache;")
+            print(f"  started again in {second:.2f} s with {second_heap} MB; same loss: {second_loss == loss}")
+            if megabytes == args.megabytes[0]:
+                shutil.rmtree(cache)
+                train(command, cache, kill=True)
+                same = train(command, cache)[2] == loss
+                print(f"  after kill -9: same loss: {same}; leftovers: {len(list(cache.glob('*/*/.*partial')))}")
+
+
+if __name__ == "__main__":
+    main()

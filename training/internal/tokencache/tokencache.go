@@ -1,0 +1,158 @@
+// Package tokencache turns a corpus into token ids once, in memory that does not grow
+// with it, and keeps the result on disk for later runs and other processes.
+//
+// The central type is [Text]. Three things are kept: a text's summary, under the
+// stamp of its files; and a tokenizer and ids, under the text's fingerprint. A small
+// text goes the same way, but into memory. Anything kept may be deleted at any time.
+package tokencache
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"runtime"
+
+	"github.com/minigpt-go/minigpt/internal/base/human"
+	"github.com/minigpt-go/minigpt/internal/text/corpus"
+	"github.com/minigpt-go/minigpt/internal/tokenizerhook"
+	"github.com/minigpt-go/minigpt/tokenizer"
+)
+
+// leastKept is the size of a text, in bytes, from which on it is worth keeping.
+const leastKept = 4 << 20
+
+// Progress hears that done of total bytes of a stage are behind. With a total of 0,
+// stage is a sentence to show once.
+type Progress func(stage string, done, total int64)
+
+// Text is a corpus that has been read through, now or by an earlier run.
+type Text struct {
+	corpus.Corpus
+	files    *corpus.Text
+	sample   *corpus.Sample // nil unless the files have just been read
+	progress Progress
+}
+
+// Read summarises files, and closes them when it fails or the result is closed.
+// With sampled, a call of [Text.Tokenizer] need not read them again.
+func Read(ctx context.Context, files *corpus.Text, sampled bool, progress Progress) (*Text, error) {
+	t := &Text{files: files, progress: progress}
+	if progress == nil {
+		t.progress = func(string, int64, int64) {}
+	}
+	if err := t.summarise(ctx, sampled); err != nil {
+		t.Close()
+		return nil, err
+	}
+	return t, nil
+}
+
+// Close leaves the [Tokens] usable.
+func (t *Text) Close() {
+	t.files.Close()
+	t.sample = nil
+}
+
+func (t *Text) summaryKey() key { return newKey("text", t.files.Stamp) }
+
+func (t *Text) summarise(ctx context.Context, sampled bool) (err error) {
+	if t.files.Stamp == "" {
+		t.Corpus, err = t.survey(ctx, sampled)
+		return err
+	}
+	k, large := t.summaryKey(), t.files.StoredBytes >= leastKept
+	if k.load(&t.Summary) {
+		return nil
+	}
+	if large {
+		// Conversations need no cache, and for text the next stage reports a broken one.
+		if unlock, err := k.lock(ctx, t.progress); err == nil {
+			defer unlock()
+		}
+		if k.load(&t.Summary) {
+			return nil
+		}
+	}
+	if large || t.files.StoredBytes >= leastKept/16 { // it may unpack to a large text
+		t.files.Settle()
+	}
+	if t.Corpus, err = t.survey(ctx, sampled); err != nil {
+		return err
+	}
+	if len(t.Conversations) == 0 && (large || t.isKept()) {
+		_ = k.store(func(io.Writer) (any, error) { return t.Summary, nil }) // likewise
+	}
+	return nil
+}
+
+func (t *Text) isKept() bool { return t.Bytes >= leastKept }
+
+func (t *Text) survey(ctx context.Context, sampled bool) (corpus.Corpus, error) {
+	visit := func(corpus.Piece) error { return nil }
+	if sampled {
+		t.sample = corpus.NewSample(corpus.SampleBytes)
+		visit = t.sample.Add
+	}
+	return t.files.Scan(ctx, visit, t.stage("reading"))
+}
+
+func (t *Text) stage(name string) func(done int64) {
+	return func(done int64) { t.progress(name, done, max(t.files.StoredBytes, 1)) }
+}
+
+// checkUnchanged keeps one text's results from being stored under another's fingerprint.
+func (t *Text) checkUnchanged(again corpus.Corpus) error {
+	if again.Fingerprint == t.Fingerprint {
+		return nil
+	}
+	t.summaryKey().forget()
+	return errChanged
+}
+
+// Tokenizer returns one of up to size tokens that has learnt from a sample of the
+// text, without its end: the last tenth, up to heldOutLimit bytes.
+func (t *Text) Tokenizer(ctx context.Context, size int, heldOutLimit int64) (*tokenizer.Tokenizer, error) {
+	defer func() { t.sample = nil }()
+	if !t.isKept() {
+		return t.learn(ctx, size, heldOutLimit)
+	}
+	k := newKey("tokenizer", t.Fingerprint, size, heldOutLimit)
+	var definition string
+	err := k.ensure(ctx, t.progress, func() bool { return k.load(&definition) }, func(io.Writer) (any, error) {
+		learned, err := t.learn(ctx, size, heldOutLimit)
+		if err != nil {
+			return nil, err
+		}
+		return tokenizerhook.Definition(learned), nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	learned, err := tokenizerhook.Trained(definition)
+	if err != nil {
+		return nil, err
+	}
+	return learned.(*tokenizer.Tokenizer), nil
+}
+
+func (t *Text) learn(ctx context.Context, size int, heldOutLimit int64) (*tokenizer.Tokenizer, error) {
+	if t.sample == nil {
+		again, err := t.survey(ctx, true)
+		if err == nil {
+			err = t.checkUnchanged(again)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	documents := t.sample.Documents(t.TrainingBytes(heldOutLimit))
+	if t.sample = nil; t.isKept() {
+		var bytes int64
+		for _, document := range documents {
+			bytes += int64(len(document))
+		}
+		t.progress(fmt.Sprintf("Learning a tokenizer from %s of the text.", human.Bytes(bytes)), 0, 0)
+		defer runtime.GC() // or tokenizing would pile its garbage on what learning leaves
+	}
+	return tokenizer.Train(ctx, documents, tokenizer.TrainOptions{VocabularySize: size})
+}

@@ -1,0 +1,108 @@
+package tokencache
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/minigpt-go/minigpt/internal/base/human"
+	"github.com/minigpt-go/minigpt/internal/tokenizerhook"
+	"github.com/minigpt-go/minigpt/tokenizer"
+)
+
+var errChanged = errors.New("the data changed while it was being read; try again once nothing is writing to it")
+
+// Tokens is a text as ids. Close it after use.
+type Tokens struct {
+	Training, HeldOut Stream
+	// Hash covers both streams' ids, as little-endian int32, and nothing else.
+	Hash    string
+	Highest int32
+
+	release func()
+}
+
+// A Stream is documents as one run of ids.
+type Stream struct {
+	IDs
+	// PredictedBytes is the length of the text that follows the first token.
+	PredictedBytes int64
+}
+
+// Close unmaps the ids.
+func (t *Tokens) Close() {
+	if t != nil && t.release != nil {
+		t.release()
+		*t = Tokens{}
+	}
+}
+
+// layout describes stored ids.
+type layout struct {
+	Width   int
+	Parts   [2]partLayout // the training part, then the held-out one
+	Hash    string
+	Highest int32
+}
+
+type partLayout struct{ Tokens, PredictedBytes int64 }
+
+func (l layout) over(data []byte, release func()) *Tokens {
+	cut := int(l.Parts[0].Tokens) * l.Width
+	return &Tokens{
+		Training: Stream{IDs{data[:cut:cut], l.Width}, l.Parts[0].PredictedBytes},
+		HeldOut:  Stream{IDs{slices.Clip(data[cut:]), l.Width}, l.Parts[1].PredictedBytes},
+		Hash:     l.Hash, Highest: l.Highest, release: release,
+	}
+}
+
+// Tokens encodes the documents. It puts separator, of one token or none, between
+// them, and starts each as the tokenizer starts a prompt. The last tenth of the
+// bytes, up to heldOutLimit, is encoded apart.
+func (t *Text) Tokens(ctx context.Context, tok *tokenizer.Tokenizer, separator []int32, heldOutLimit int64) (*Tokens, error) {
+	var l layout
+	encode := func(w io.Writer) (_ any, err error) {
+		l, err = t.encode(ctx, w, tok, separator, heldOutLimit)
+		return l, err
+	}
+	if !t.isKept() {
+		var data bytes.Buffer
+		if _, err := encode(&data); err != nil {
+			return nil, err
+		}
+		return l.over(data.Bytes(), nil), nil
+	}
+	k := newKey("tokens", t.Fingerprint, tokenizerhook.Definition(tok), separator, heldOutLimit)
+	var tokens *Tokens
+	found := func() bool {
+		data, release, ok := k.open(&l)
+		if ok {
+			tokens = l.over(data, release)
+		}
+		return ok
+	}
+	if err := k.ensure(ctx, t.progress, found, encode); err != nil {
+		return nil, err
+	}
+	t.progress(fmt.Sprintf("Cache: the tokens are in %s, which holds %s in all", k.root, human.Bytes(totalSize(k.root))), 0, 0)
+	return tokens, nil
+}
+
+func (t *Text) encode(ctx context.Context, w io.Writer, tok *tokenizer.Tokenizer, separator []int32, heldOutLimit int64) (layout, error) {
+	e, err := newEncoder(w, tok, separator, t.TrainingBytes(heldOutLimit))
+	if err != nil {
+		return layout{}, err
+	}
+	defer e.workers.Wait()
+	again, err := t.files.Scan(ctx, e.add, t.stage("tokenizing"))
+	if err == nil {
+		err = t.checkUnchanged(again)
+	}
+	if err != nil {
+		return layout{}, err
+	}
+	return e.finish()
+}

@@ -1,6 +1,7 @@
 package inference
 
 import (
+	"github.com/minigpt-go/minigpt/internal/text/bpe"
 	"github.com/minigpt-go/minigpt/internal/text/chat"
 	"github.com/minigpt-go/minigpt/tokenizer"
 )
@@ -23,7 +24,7 @@ type ChatTemplate struct{ template *chat.Template }
 // NewChatTemplate returns the template that came with the tokenizer's folder. If
 // there is none, the error matches [ErrNoChatTemplate].
 func NewChatTemplate(tok *tokenizer.Tokenizer) (*ChatTemplate, error) {
-	template, err := chat.Open(tok)
+	template, err := chat.Open((*bpe.Tokenizer)(tok))
 	if err != nil {
 		return nil, err
 	}

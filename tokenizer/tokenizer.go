@@ -9,9 +9,9 @@
 package tokenizer
 
 import (
-	"fmt"
-	"slices"
-	"strings"
+	"context"
+
+	"github.com/minigpt-go/minigpt/internal/text/bpe"
 )
 
 // Tokenizer is a vocabulary with its rules for splitting and merging text. It
@@ -20,92 +20,80 @@ import (
 // Any bytes, valid UTF-8 or not, decode to what was encoded, unless the
 // tokenizer normalises text or strips the spaces beside an added token.
 // Encoding fails on a byte for which the vocabulary has no token.
-type Tokenizer struct {
-	tokens []string // the bytes of each id; empty where an id has no token
-	added  []bool
-	bpe    bpe
+type Tokenizer bpe.Tokenizer
 
-	rawAdded, normalisedAdded addedSet // matched before and after normalising
-	nfc                       bool
-	splitters                 []splitter
-
-	promptPrefix []int32
-	bos, eos     int32 // noToken where there is none
-
-	files    map[string]string // what Save writes, by name
-	encoders encoderPool
+// Open reads the tokenizer in a Hugging Face model folder: tokenizer.json, or
+// failing that the vocab.json and merges.txt of a GPT-2 or Qwen2 tokenizer. BOS
+// and EOS come from tokenizer_config.json. If the folder has no tokenizer, the
+// error matches [fs.ErrNotExist].
+func Open(dir string) (*Tokenizer, error) {
+	t, err := bpe.Open(dir)
+	return (*Tokenizer)(t), err
 }
 
-const noToken = -1
+// TrainOptions configures [Train].
+type TrainOptions struct {
+	// VocabularySize counts every token, the 256 bytes and <|endoftext|>
+	// included, so 257 gives plain bytes. It is at most 1,048,576.
+	VocabularySize int
+}
+
+// Train learns a tokenizer from documents, which it splits as GPT-2 does. Ids 0
+// to 255 are the bytes, and the last id is <|endoftext|>, both BOS and EOS; in
+// the documents that is ordinary text. The vocabulary is smaller than asked for
+// if the text runs out of pairs, and no token has more than 256 bytes.
+//
+// The result depends neither on the order of the documents nor on the machine.
+func Train(ctx context.Context, documents []string, options TrainOptions) (*Tokenizer, error) {
+	t, err := bpe.Train(ctx, documents, options.VocabularySize)
+	return (*Tokenizer)(t), err
+}
+
+func (t *Tokenizer) core() *bpe.Tokenizer { return (*bpe.Tokenizer)(t) }
 
 // Encode returns the ids of text, in which the text of a special token stands
 // for that token. It adds no BOS.
-func (t *Tokenizer) Encode(text string) ([]int32, error) {
-	return t.encode(text, false)
-}
+func (t *Tokenizer) Encode(text string) ([]int32, error) { return t.core().Encode(text) }
 
 // EncodePlain is like [Tokenizer.Encode], but the text of a special token stays
 // ordinary text. Use it for corpora and for what a user wrote in a chat.
-func (t *Tokenizer) EncodePlain(text string) ([]int32, error) {
-	return t.encode(text, true)
-}
+func (t *Tokenizer) EncodePlain(text string) ([]int32, error) { return t.core().EncodePlain(text) }
 
 // EncodePrompt is like [Tokenizer.Encode], but the result starts with what the
 // tokenizer puts in front of a sequence (Llama's BOS), unless text already does.
-func (t *Tokenizer) EncodePrompt(text string) ([]int32, error) {
-	ids, err := t.Encode(text)
-	if err != nil {
-		return nil, err
-	}
-	return t.withPromptPrefix(ids), nil
-}
-
-func (t *Tokenizer) withPromptPrefix(ids []int32) []int32 {
-	if n := len(t.promptPrefix); len(ids) >= n && slices.Equal(ids[:n], t.promptPrefix) {
-		return ids
-	}
-	return slices.Insert(ids, 0, t.promptPrefix...)
-}
+func (t *Tokenizer) EncodePrompt(text string) ([]int32, error) { return t.core().EncodePrompt(text) }
 
 // Decode joins the bytes of the tokens, special ones included. The result is
 // not valid UTF-8 if the ids start or end inside a character.
-func (t *Tokenizer) Decode(ids []int32) (string, error) {
-	size := 0
-	for position, id := range ids {
-		token, ok := t.Token(id)
-		if !ok {
-			return "", fmt.Errorf("id %d at position %d has no token: use ids from this tokenizer, whose highest is %d", id, position, t.Size()-1)
-		}
-		size += len(token)
-	}
-	var text strings.Builder
-	text.Grow(size)
-	for _, id := range ids {
-		text.WriteString(t.tokens[id])
-	}
-	return text.String(), nil
-}
+func (t *Tokenizer) Decode(ids []int32) (string, error) { return t.core().Decode(ids) }
 
 // Token returns the bytes of one token, which may be part of a character, and
 // whether id has a token. It does not allocate.
-func (t *Tokenizer) Token(id int32) (text string, ok bool) {
-	if id < 0 || int(id) >= len(t.tokens) {
-		return "", false
-	}
-	return t.tokens[id], t.tokens[id] != ""
-}
+func (t *Tokenizer) Token(id int32) (text string, ok bool) { return t.core().Token(id) }
 
 // IsAdded reports whether id is an added token, special or not: one that is
 // matched whole, before text is split and merged.
-func (t *Tokenizer) IsAdded(id int32) bool {
-	return id >= 0 && int(id) < len(t.added) && t.added[id]
-}
+func (t *Tokenizer) IsAdded(id int32) bool { return t.core().IsAdded(id) }
 
 // Size is the highest id plus one.
-func (t *Tokenizer) Size() int { return len(t.tokens) }
+func (t *Tokenizer) Size() int { return t.core().Size() }
 
 // BOS returns the token that begins a sequence, if there is one.
-func (t *Tokenizer) BOS() (int32, bool) { return t.bos, t.bos != noToken }
+func (t *Tokenizer) BOS() (int32, bool) { return t.core().BOS() }
 
 // EOS returns the token that ends a sequence, if there is one.
-func (t *Tokenizer) EOS() (int32, bool) { return t.eos, t.eos != noToken }
+func (t *Tokenizer) EOS() (int32, bool) { return t.core().EOS() }
+
+// Save writes the tokenizer into dir, which it creates if need be, in the form
+// that [Open] and transformers read. An opened tokenizer's files are written as
+// they were, chat templates included. Each file is replaced atomically, and no
+// other file in dir is touched.
+func (t *Tokenizer) Save(dir string) error { return t.core().Save(dir) }
+
+// SplitPrompt is [Tokenizer.EncodePrompt] for text that may end inside a token.
+// It returns the ids that no further text could change, and the rest of the
+// (normalised) text: the last word, or more where its start could still move,
+// as in "we'l". The rest never reaches into an added token.
+func (t *Tokenizer) SplitPrompt(text string) (stable []int32, unstable string, err error) {
+	return t.core().SplitPrompt(text)
+}

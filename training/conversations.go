@@ -10,6 +10,7 @@ import (
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/base/human"
+	"github.com/minigpt-go/minigpt/internal/text/bpe"
 	"github.com/minigpt-go/minigpt/internal/text/chat"
 	"github.com/minigpt-go/minigpt/internal/text/corpus"
 	"github.com/minigpt-go/minigpt/tokenizer"
@@ -36,7 +37,7 @@ func (t tally) report(warn func(string), total int, what string) {
 // encodeConversations makes a row of at most length tokens from the start of each
 // conversation, and leaves out those in which that has no target.
 func encodeConversations(ctx context.Context, tok *tokenizer.Tokenizer, read corpus.Corpus, length int, warn func(string)) ([]row, error) {
-	template, err := chat.Open(tok)
+	template, err := chat.Open((*bpe.Tokenizer)(tok))
 	if errors.Is(err, chat.ErrNoTemplate) {
 		return nil, fmt.Errorf(`%s holds a conversation, but the model has no chat template; use a chat model, or records of "text"`, read.Sources[0])
 	} else if err != nil {

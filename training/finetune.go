@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/minigpt-go/minigpt/internal/traininghook"
 	"github.com/minigpt-go/minigpt/model"
 )
 
@@ -42,9 +41,9 @@ func LoadFineTuneConfig(dir, source string, settings ...string) (Config, error) 
 	return config, err
 }
 
-func init() { traininghook.CheckFineTune = checkWithoutModel }
-
-func checkWithoutModel(dir string, overwrite bool, source string, settings []string) error {
+// CheckFineTune finds the faults that show without the model, which may take long to fetch:
+// in the source and settings of [LoadFineTuneConfig], and in the run's folder dir, if given.
+func CheckFineTune(dir string, overwrite bool, source string, settings ...string) error {
 	if info, err := os.Stat(source); err == nil && !info.Mode().IsRegular() && !info.IsDir() {
 		source = "" // a pipe can be read only once, and LoadFineTuneConfig needs it
 	}

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/minigpt-go/minigpt/internal/tokenizerhook"
+	"github.com/minigpt-go/minigpt/internal/text/bpe"
 	"github.com/minigpt-go/minigpt/tokenizer"
 )
 
@@ -47,7 +47,7 @@ func (c Config) checkHolds(tok *tokenizer.Tokenizer) error {
 // would choose a tokenizer's class by the new model's architecture.
 func borrowTokenizer(dir string) (*tokenizer.Tokenizer, error) {
 	tok, err := tokenizer.Open(dir)
-	if err == nil && !tokenizerhook.KeepVocabulary(tok) {
+	if err == nil && !(*bpe.Tokenizer)(tok).KeepVocabulary() {
 		return nil, fmt.Errorf("%s has no %s, which --tokenizer needs; load it in transformers and call save_pretrained", dir, tokenizerFile)
 	}
 	return tok, err

@@ -15,7 +15,6 @@ import (
 	"github.com/minigpt-go/minigpt/inference"
 	"github.com/minigpt-go/minigpt/internal/base/human"
 	"github.com/minigpt-go/minigpt/internal/compute/ranks"
-	"github.com/minigpt-go/minigpt/internal/traininghook"
 	"github.com/minigpt-go/minigpt/kernels"
 	"github.com/minigpt-go/minigpt/training"
 )
@@ -185,7 +184,7 @@ func (o *trainOptions) planFineTune(ctx context.Context, s *streams) (options tr
 		if !ranks.Of(ctx).Leads() {
 			out = "" // the folder is rank 0's alone
 		}
-		if err := traininghook.CheckFineTune(out, o.overwrite, o.config.source, o.config.settings()); err != nil {
+		if err := training.CheckFineTune(out, o.overwrite, o.config.source, o.config.settings()...); err != nil {
 			return options, err
 		}
 	}

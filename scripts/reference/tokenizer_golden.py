@@ -1,4 +1,4 @@
-"""Write tokenizer/testdata/golden.json: small tokenizers, and the ids that `tokenizers` gives with them.
+"""Write internal/text/bpe/testdata/golden.json: small tokenizers, and the ids that `tokenizers` gives with them.
 
 One tiny vocabulary is set in the pipelines of the published models, and in others that use the remaining features.
 
@@ -120,7 +120,7 @@ def main() -> None:
     golden = {"texts": TEXTS, "vocab": model["vocab"], "merges": model["merges"]}
     golden["variants"] = {name: describe(tokenizer) for name, tokenizer in variants(model).items()}
     text = re.sub(r'("(?:vocab|merges|file|ids|prompt)":)', r"\n\1", json.dumps(golden, separators=(",", ":")))
-    folder = Path(__file__).resolve().parents[2] / "tokenizer" / "testdata"
+    folder = Path(__file__).resolve().parents[2] / "internal/text/bpe/testdata"
     folder.mkdir(exist_ok=True)
     (folder / "golden.json").write_text(text + "\n")
 

@@ -1,4 +1,4 @@
-"""Write tokenizer/unicode.txt: how Hugging Face `tokenizers` classifies every character.
+"""Write internal/text/bpe/unicode.txt: how Hugging Face `tokenizers` classifies every character.
 
 Its regular expressions, its digit splitter and its normaliser each follow a different Unicode version,
 and none follows Go's, so the classes are measured from the library itself.
@@ -68,7 +68,7 @@ def main() -> None:
         line("word", word_characters()),
         line("normalised", normalised_characters()),
     ]
-    (Path(__file__).resolve().parents[2] / "tokenizer" / "unicode.txt").write_text("\n".join(lines) + "\n")
+    (Path(__file__).resolve().parents[2] / "internal/text/bpe/unicode.txt").write_text("\n".join(lines) + "\n")
 
 
 if __name__ == "__main__":

@@ -15,8 +15,8 @@ import (
 
 	"github.com/ardanlabs/jinja"
 
+	"github.com/minigpt-go/minigpt/internal/text/bpe"
 	"github.com/minigpt-go/minigpt/internal/text/chat/render"
-	"github.com/minigpt-go/minigpt/tokenizer"
 )
 
 const (
@@ -42,7 +42,7 @@ type Message struct {
 
 // Template is a model's chat template. It is safe for concurrent use.
 type Template struct {
-	tokenizer  *tokenizer.Tokenizer
+	tokenizer  *bpe.Tokenizer
 	compiled   *render.Template
 	tokenNames map[string]string
 	specials   specials

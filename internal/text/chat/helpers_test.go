@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/minigpt-go/minigpt/internal/testkit/testmodel"
-	"github.com/minigpt-go/minigpt/tokenizer"
+	"github.com/minigpt-go/minigpt/internal/text/bpe"
 )
 
 type object = map[string]any
@@ -66,7 +66,7 @@ func folder(t *testing.T, template any) string {
 	return dir
 }
 
-func open(dir string) (*Template, error) { return Open(must(tokenizer.Open(dir))) }
+func open(dir string) (*Template, error) { return Open(must(bpe.Open(dir))) }
 
 // show decodes ids, with special tokens in «».
 func show(template *Template, ids []int32) string {

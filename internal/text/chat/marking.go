@@ -7,7 +7,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/minigpt-go/minigpt/internal/text/chat/tokenview"
+	"github.com/minigpt-go/minigpt/internal/text/bpe"
 )
 
 // The marks come from the private-use planes.
@@ -15,16 +15,18 @@ const firstMark, lastMark = 0xf0000, 0x10fffd
 
 // specials indexes a tokenizer's special tokens.
 type specials struct {
-	byText map[string]tokenview.Special
+	byText map[string]bpe.AddedToken
 	ids    map[int32]bool
 	// longestFirst has their texts.
 	longestFirst []string
 }
 
-func newSpecials(tokens []tokenview.Special) specials {
-	s := specials{byText: map[string]tokenview.Special{}, ids: map[int32]bool{}}
+func newSpecials(tokens []bpe.AddedToken) specials {
+	s := specials{byText: map[string]bpe.AddedToken{}, ids: map[int32]bool{}}
 	for _, token := range tokens {
-		s.byText[token.Text], s.ids[token.ID] = token, true
+		if token.Special {
+			s.byText[token.Content], s.ids[token.ID] = token, true
+		}
 	}
 	s.longestFirst = slices.SortedFunc(maps.Keys(s.byText), func(a, b string) int { return len(b) - len(a) })
 	return s
@@ -119,8 +121,8 @@ func cutAtRole(text string) (head, tail string, ok bool) {
 func (t *Template) encode(m *marking, text string) ([]int32, error) {
 	var ids []int32
 	var plain strings.Builder
-	var previous tokenview.Special
-	flush := func(next tokenview.Special) error {
+	var previous bpe.AddedToken
+	flush := func(next bpe.AddedToken) error {
 		stretch := strings.ReplaceAll(plain.String(), m.close, "")
 		if previous.RStrip {
 			stretch = strings.TrimLeftFunc(stretch, unicode.IsSpace)
@@ -143,7 +145,7 @@ func (t *Template) encode(m *marking, text string) ([]int32, error) {
 		}
 		plain.WriteString(part)
 	}
-	if err := flush(tokenview.Special{}); err != nil {
+	if err := flush(bpe.AddedToken{}); err != nil {
 		return nil, err
 	}
 	return ids, nil

@@ -7,9 +7,8 @@ import (
 	"strings"
 
 	"github.com/minigpt-go/minigpt/internal/format/tokenizerfiles"
+	"github.com/minigpt-go/minigpt/internal/text/bpe"
 	"github.com/minigpt-go/minigpt/internal/text/chat/render"
-	"github.com/minigpt-go/minigpt/internal/text/chat/tokenview"
-	"github.com/minigpt-go/minigpt/tokenizer"
 )
 
 const templateFile = "chat_template.jinja"
@@ -18,11 +17,11 @@ const templateFile = "chat_template.jinja"
 var ErrNoTemplate = errors.New("the model has no chat template")
 
 // Open returns the template that came with the tokenizer's folder.
-func Open(tok *tokenizer.Tokenizer) (*Template, error) {
+func Open(tok *bpe.Tokenizer) (*Template, error) {
 	if tok == nil {
 		return nil, ErrNoTemplate
 	}
-	files, specials := tokenview.Of(tok)
+	files := tok.Files()
 	config := map[string]json.RawMessage{}
 	for _, name := range []string{tokenizerfiles.SpecialTokens, tokenizerfiles.Config} { // the later one wins
 		if text, ok := files[name]; ok {
@@ -39,7 +38,7 @@ func Open(tok *tokenizer.Tokenizer) (*Template, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the chat template: %w; put a simpler one in %s", err, templateFile)
 	}
-	t := &Template{tokenizer: tok, compiled: compiled, tokenNames: tokenNames(tok, config), specials: newSpecials(specials)}
+	t := &Template{tokenizer: tok, compiled: compiled, tokenNames: tokenNames(tok, config), specials: newSpecials(tok.AddedTokens())}
 	t.usual, err = t.newMarking(nil)
 	return t, err
 }
@@ -67,7 +66,7 @@ func findSource(file string, configured json.RawMessage) (string, error) {
 }
 
 // tokenNames returns the variables such as bos_token.
-func tokenNames(tok *tokenizer.Tokenizer, config map[string]json.RawMessage) map[string]string {
+func tokenNames(tok *bpe.Tokenizer, config map[string]json.RawMessage) map[string]string {
 	names := map[string]string{}
 	if id, ok := tok.BOS(); ok {
 		names["bos_token"], _ = tok.Token(id)

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/minigpt-go/minigpt/internal/tokenizerhook"
+	"github.com/minigpt-go/minigpt/internal/text/bpe"
 )
 
 const (
@@ -90,7 +90,7 @@ func (s *Sample) Documents(end int64) []string {
 		}
 	}
 	if excerpts {
-		return tokenizerhook.Thin(documents, mostDistinct)
+		return bpe.Thin(documents, mostDistinct)
 	}
 	return documents
 }

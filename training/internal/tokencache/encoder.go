@@ -13,8 +13,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/text/bpe"
 	"github.com/minigpt-go/minigpt/internal/text/corpus"
-	"github.com/minigpt-go/minigpt/internal/tokenizerhook"
 	"github.com/minigpt-go/minigpt/tokenizer"
 )
 
@@ -115,7 +115,7 @@ func (e *encoder) addToPart(piece corpus.Piece) error {
 		}
 	}
 	if e.openBytes+len(text) >= batchBytes {
-		if cut := tokenizerhook.LastCut(e.tok, text); cut > 0 {
+		if cut := (*bpe.Tokenizer)(e.tok).LastCut(text); cut > 0 {
 			e.openText, text = append(e.openText, text[:cut]), text[cut:]
 			e.closeSegment()
 		}

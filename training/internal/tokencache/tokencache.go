@@ -13,8 +13,8 @@ import (
 	"runtime"
 
 	"github.com/minigpt-go/minigpt/internal/base/human"
+	"github.com/minigpt-go/minigpt/internal/text/bpe"
 	"github.com/minigpt-go/minigpt/internal/text/corpus"
-	"github.com/minigpt-go/minigpt/internal/tokenizerhook"
 	"github.com/minigpt-go/minigpt/tokenizer"
 )
 
@@ -123,16 +123,13 @@ func (t *Text) Tokenizer(ctx context.Context, size int, heldOutLimit int64) (*to
 		if err != nil {
 			return nil, err
 		}
-		return tokenizerhook.Definition(learned), nil
+		return (*bpe.Tokenizer)(learned).Definition(), nil
 	})
 	if err != nil {
 		return nil, err
 	}
-	learned, err := tokenizerhook.Trained(definition)
-	if err != nil {
-		return nil, err
-	}
-	return learned.(*tokenizer.Tokenizer), nil
+	learned, err := bpe.FromTrained(definition)
+	return (*tokenizer.Tokenizer)(learned), err
 }
 
 func (t *Text) learn(ctx context.Context, size int, heldOutLimit int64) (*tokenizer.Tokenizer, error) {

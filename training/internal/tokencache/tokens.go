@@ -9,7 +9,7 @@ import (
 	"slices"
 
 	"github.com/minigpt-go/minigpt/internal/base/human"
-	"github.com/minigpt-go/minigpt/internal/tokenizerhook"
+	"github.com/minigpt-go/minigpt/internal/text/bpe"
 	"github.com/minigpt-go/minigpt/tokenizer"
 )
 
@@ -75,7 +75,7 @@ func (t *Text) Tokens(ctx context.Context, tok *tokenizer.Tokenizer, separator [
 		}
 		return l.over(data.Bytes(), nil), nil
 	}
-	k := newKey("tokens", t.Fingerprint, tokenizerhook.Definition(tok), separator, heldOutLimit)
+	k := newKey("tokens", t.Fingerprint, (*bpe.Tokenizer)(tok).Definition(), separator, heldOutLimit)
 	var tokens *Tokens
 	found := func() bool {
 		data, release, ok := k.open(&l)

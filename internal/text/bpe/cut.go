@@ -1,0 +1,66 @@
+package bpe
+
+import (
+	"unicode/utf8"
+
+	"golang.org/x/text/unicode/norm"
+)
+
+// LastCut returns the last place in text at which the plain ids of the two sides
+// are those of the whole, whatever comes before and after text; or 0. It knows no
+// such place for a pattern that has no hand-written splitter.
+func (t *Tokenizer) LastCut(text string) int {
+	if !t.splitsWordsApart() {
+		return 0
+	}
+	reach := utf8.UTFMax
+	for _, token := range t.AddedTokens() {
+		reach = max(reach, len(token.Content))
+	}
+	margin := 4 * reach // composing can shrink text to a third
+	for i := len(text) - margin; i >= margin; i-- {
+		if utf8.RuneStart(text[i]) && t.cutsBetween(text[i-margin:i], text[i:i+margin]) {
+			return i
+		}
+	}
+	return 0
+}
+
+func (t *Tokenizer) cutsBetween(before, after string) bool {
+	if !endsRun(before, after) || t.rawAdded.touches(before, after) {
+		return false
+	}
+	if t.nfc {
+		if !norm.NFC.PropertiesString(after).BoundaryBefore() {
+			return false
+		}
+		before, after = toNFC(before), toNFC(after)
+	}
+	return endsRun(before, after) && !t.normalisedAdded.touches(before, after)
+}
+
+// endsRun reports whether letters or digits end here. No hand-written splitter puts
+// anything after those in a pre-token, or looks behind.
+func endsRun(before, after string) bool {
+	last, _ := utf8.DecodeLastRuneInString(before)
+	kind := classOf(last)
+	next, _ := classAt(after, 0)
+	return (kind == letter || kind == number) && next != kind
+}
+
+// touches reports whether a token spans, ends at or starts at the joint.
+func (s *addedSet) touches(before, after string) bool {
+	if len(s.tokens) == 0 || s.allSpecial { // plain text has no special tokens
+		return false
+	}
+	text := before + after
+	for start := range len(before) + 1 {
+		if !s.startsOne[text[start]] {
+			continue
+		}
+		if token := s.longestPrefix(text[start:]); token != nil && start+len(token.Content) >= len(before) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,179 @@
+package bpe
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/minigpt-go/minigpt/internal/base/atomicfile"
+	"github.com/minigpt-go/minigpt/internal/format/tokenizerfiles"
+)
+
+const (
+	tokenizerFile     = tokenizerfiles.Main
+	configFile        = tokenizerfiles.Config
+	specialTokensFile = tokenizerfiles.SpecialTokens
+	addedTokensFile   = tokenizerfiles.AddedTokens
+	vocabularyFile    = tokenizerfiles.Vocabulary
+	mergesFile        = tokenizerfiles.Merges
+
+	maxCompanionBytes = 32 << 20 // all the files beside tokenizer.json together
+	endOfText         = "<|endoftext|>"
+)
+
+func Open(dir string) (*Tokenizer, error) {
+	files, err := readCompanions(dir)
+	if err != nil {
+		return nil, err
+	}
+	var t *Tokenizer
+	path := filepath.Join(dir, tokenizerFile)
+	text, err := readFile(path, maxFileBytes)
+	switch {
+	case err == nil:
+		files[tokenizerFile] = text
+		if t, err = parse(text); err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
+	case !errors.Is(err, fs.ErrNotExist):
+		return nil, err
+	case files[vocabularyFile] != "" && files[mergesFile] != "":
+		if t, err = openLegacy(dir, files); err != nil {
+			return nil, err
+		}
+	default:
+		if _, err := os.Stat(filepath.Join(dir, "tokenizer.model")); err == nil {
+			return nil, fmt.Errorf("%s: %w", dir, unsupported("a SentencePiece or tiktoken tokenizer.model"))
+		}
+		return nil, fmt.Errorf("%s: %w: name a model folder that has one", path, fs.ErrNotExist)
+	}
+	t.files = files
+	if err := t.setRoles(dir); err != nil {
+		return nil, err
+	}
+	return t, nil
+}
+
+func readCompanions(dir string) (map[string]string, error) {
+	files := map[string]string{}
+	room := int64(maxCompanionBytes)
+	for _, name := range tokenizerfiles.Companions(dir) {
+		text, err := readFile(filepath.Join(dir, name), room)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		files[name] = text
+		room -= int64(len(text))
+	}
+	return files, nil
+}
+
+func readFile(path string, limit int64) (string, error) {
+	info, err := os.Stat(path) // before opening, which would block on a pipe
+	switch {
+	case err != nil:
+		return "", err
+	case !info.Mode().IsRegular():
+		return "", fmt.Errorf("%s is not a regular file: replace it with one", path)
+	case info.Size() > limit:
+		return "", fmt.Errorf("%s has %d bytes, over the limit of %d: check that it is the right file", path, info.Size(), limit)
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	var text strings.Builder
+	text.Grow(int(info.Size()))
+	_, err = io.Copy(&text, io.LimitReader(file, info.Size()))
+	return text.String(), err
+}
+
+// decodeFile reads a small JSON file of the folder, if it is there.
+func decodeFile(dir string, files map[string]string, name string, target any) error {
+	if text, ok := files[name]; ok {
+		if err := json.Unmarshal([]byte(text), target); err != nil {
+			return fmt.Errorf("%s: %w", filepath.Join(dir, name), damaged("it is not valid (%.200v)", err))
+		}
+	}
+	return nil
+}
+
+// tokenName is a token as the configuration names it: by its text, by an
+// object with that content, or as null.
+type tokenName struct {
+	given bool
+	text  string
+}
+
+func (n *tokenName) UnmarshalJSON(data []byte) error {
+	var object struct{ Content string }
+	var target any = &object.Content
+	if data[0] == '{' {
+		target = &object
+	}
+	err := json.Unmarshal(data, target)
+	*n = tokenName{true, object.Content}
+	return err
+}
+
+// setRoles finds BOS and EOS. GPT-2's files name neither, and mean <|endoftext|>.
+func (t *Tokenizer) setRoles(dir string) error {
+	var names struct {
+		BOS tokenName `json:"bos_token"`
+		EOS tokenName `json:"eos_token"`
+	}
+	for _, file := range []string{specialTokensFile, configFile} { // the later one wins
+		if err := decodeFile(dir, t.files, file, &names); err != nil {
+			return err
+		}
+	}
+	t.bos, t.eos = t.idOf(endOfText), t.idOf(endOfText)
+	if len(t.promptPrefix) > 0 {
+		t.bos = t.promptPrefix[0]
+	}
+	assign := func(role *int32, name tokenName) error {
+		if !name.given {
+			return nil
+		}
+		if *role = t.idOf(name.text); *role == noToken && name.text != "" {
+			return fmt.Errorf("the tokenizer's configuration in %s names %.40q as BOS or EOS, but there is no such token: use files from one model", dir, name.text)
+		}
+		return nil
+	}
+	if err := assign(&t.bos, names.BOS); err != nil {
+		return err
+	}
+	return assign(&t.eos, names.EOS)
+}
+
+func (t *Tokenizer) Save(dir string) error {
+	files := maps.Clone(t.files)
+	if _, ok := files[configFile]; !ok {
+		files[configFile] = t.configJSON()
+	}
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		path := filepath.Join(dir, name)
+		if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+			return err
+		}
+		err := atomicfile.Write(path, func(w io.Writer) error {
+			_, err := io.WriteString(w, files[name])
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,85 @@
+package bpe
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// legacyConfig is what tokenizer_config.json says about a vocab.json and a merges.txt.
+type legacyConfig struct {
+	Class          string               `json:"tokenizer_class"`
+	AddPrefixSpace bool                 `json:"add_prefix_space"`
+	AddBOS         bool                 `json:"add_bos_token"`
+	Added          map[int32]AddedToken `json:"added_tokens_decoder"`
+}
+
+// openLegacy reads a folder from before tokenizer.json. Its files do not say
+// how text is split; that follows from the class, GPT-2's unless one is named.
+func openLegacy(dir string, files map[string]string) (*Tokenizer, error) {
+	var config legacyConfig
+	if err := decodeFile(dir, files, configFile, &config); err != nil {
+		return nil, err
+	}
+	d, err := config.definition(files)
+	if err != nil {
+		return nil, fmt.Errorf("%s has no tokenizer.json, and its vocab.json cannot stand in for one because of %w: save the tokenizer again with transformers", dir, err)
+	}
+	s := &scanner{text: files[vocabularyFile]}
+	d.readVocabulary(s)
+	if s.expectEnd(); s.err != nil {
+		return nil, fmt.Errorf("%s: %w", filepath.Join(dir, vocabularyFile), s.err)
+	}
+	for line := range strings.Lines(files[mergesFile]) {
+		line = strings.TrimRight(line, "\r\n")
+		if line == "" || strings.HasPrefix(line, "#version") {
+			continue
+		}
+		left, right, _ := strings.Cut(line, " ")
+		if err := d.addMerge(left, right); err != nil {
+			return nil, fmt.Errorf("%s: %w", filepath.Join(dir, mergesFile), err)
+		}
+	}
+	if id := d.vocabulary.id([]byte(endOfText)); id != noToken && len(d.added) == 0 {
+		d.added = []AddedToken{{ID: id, Content: endOfText, Special: true}}
+	}
+	t, err := d.build()
+	if err != nil {
+		return nil, fmt.Errorf("the tokenizer in %s: %w", dir, err)
+	}
+	if _, ok := files[configFile]; !ok { // Save's own would name a class that needs tokenizer.json
+		files[configFile] = `{"tokenizer_class": "GPT2Tokenizer"}` + "\n"
+	}
+	return t, nil
+}
+
+func (c legacyConfig) definition(files map[string]string) (*definition, error) {
+	d := &definition{preTokenizer: &component{Type: "ByteLevel", AddPrefixSpace: c.AddPrefixSpace}}
+	switch strings.TrimSuffix(cmp.Or(c.Class, "GPT2Tokenizer"), "Fast") {
+	case "GPT2Tokenizer":
+	case "Qwen2Tokenizer":
+		split := &component{Type: "Split", Behavior: "Isolated"}
+		split.Pattern.Regex = new(qwen2Pattern)
+		d.normalizer = &component{Type: "NFC"}
+		d.preTokenizer.UseRegex = new(false)
+		d.preTokenizer = &component{Type: "Sequence", PreTokenizers: []*component{split, d.preTokenizer}}
+	default:
+		return nil, fmt.Errorf("the class %.40q", c.Class)
+	}
+	if c.AddBOS {
+		return nil, errors.New("add_bos_token")
+	}
+	if _, ok := files[addedTokensFile]; ok && len(c.Added) == 0 { // it does not say which are special
+		return nil, errors.New(addedTokensFile)
+	}
+	for _, id := range slices.Sorted(maps.Keys(c.Added)) {
+		token := c.Added[id]
+		token.ID = id
+		d.added = append(d.added, token)
+	}
+	return d, nil
+}

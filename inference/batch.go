@@ -23,15 +23,17 @@ type row struct {
 	text     textStream
 }
 
-// stem is all that the model sees but the last token, whose logits are wanted
+// prefix is all that the model sees but the last token, whose logits are wanted
 // and so cannot come from the cache.
-func (r *row) stem() []int32 { return r.tokens[r.start : len(r.tokens)-1] }
+func (r *row) prefix() []int32 { return r.tokens[r.start : len(r.tokens)-1] }
 
 // batch is a group of sequences that advance together, a token a step.
 type batch struct {
 	sampler *Sampler
 	options *Options
 	size    int
+	// onDevice says that the device draws the tokens.
+	onDevice bool
 	// rows are the unfinished sequences; inputs and choices match them in a step.
 	rows    []*row
 	inputs  []kvcache.Input
@@ -41,7 +43,7 @@ type batch struct {
 // nextBatch takes as many results, from first on, as the logit rows and the
 // cache's budget allow, and at least one.
 func (s *Sampler) nextBatch(results []Result, first int, options *Options) *batch {
-	b := &batch{sampler: s, options: options}
+	b := &batch{sampler: s, options: options, onDevice: s.chooser.device != nil && !options.needsHost()}
 	var bytes int64
 	for i := first; i < len(results) && b.size < engine.MaxLogitRows; i++ {
 		result := &results[i]
@@ -97,7 +99,7 @@ func (b *batch) run(ctx context.Context) error {
 func (b *batch) attach(ctx context.Context) error {
 	s := b.sampler
 	repeats := func(i int) bool {
-		return !b.options.NoCache && i > 0 && i < len(b.rows) && slices.Equal(b.rows[i].stem(), b.rows[i-1].stem())
+		return !b.options.NoCache && i > 0 && i < len(b.rows) && slices.Equal(b.rows[i].prefix(), b.rows[i-1].prefix())
 	}
 	var sequences []*kvcache.Sequence
 	var shared []kvcache.Input
@@ -105,10 +107,10 @@ func (b *batch) attach(ctx context.Context) error {
 		if repeats(i) {
 			continue
 		}
-		r.sequence = s.resume(r.stem())
+		r.sequence = s.resume(r.prefix())
 		sequences = append(sequences, r.sequence)
 		if repeats(i + 1) {
-			shared = append(shared, kvcache.Input{Sequence: r.sequence, Tokens: r.stem()[r.sequence.Len():]})
+			shared = append(shared, kvcache.Input{Sequence: r.sequence, Tokens: r.prefix()[r.sequence.Len():]})
 		}
 	}
 	s.keep(sequences)
@@ -138,21 +140,20 @@ func (b *batch) step(ctx context.Context) error {
 			r.sequence.Rewind(0)
 		}
 		b.inputs = append(b.inputs, kvcache.Input{Sequence: r.sequence, Tokens: r.tokens[r.start+r.sequence.Len():], Logits: 1})
-		b.choices = append(b.choices, choice{index: r.index, Choice: backend.Choice{
+		b.choices = append(b.choices, choice{row: r, Choice: backend.Choice{
 			TopK: int32(min(max(o.TopK, 0), math.MaxInt32)), TopP: float32(o.TopP), MinP: float32(o.MinP),
 			Temperature: float32(o.Temperature), Penalty: float32(o.RepetitionPenalty),
 			Seed: r.result.Seed, Tokens: r.tokens, WantLogProb: o.LogProbs,
 		}})
 	}
-	custom := strategy{o.Adjust, o.Choose}
-	if s.chooser.onDevice(custom) {
+	if b.onDevice {
 		for i := range b.inputs {
 			b.inputs[i].Choice = &b.choices[i].Choice
 		}
 	}
 	return s.cache.Forward(ctx, b.inputs, func(output kvcache.Output) error {
 		first := output.Rows[0].Input
-		return s.chooser.choose(output, b.choices[first:first+len(output.Rows)], custom)
+		return s.chooser.choose(output, b.choices[first:first+len(output.Rows)], o, b.onDevice)
 	})
 }
 

@@ -15,17 +15,11 @@ import (
 // answer it without the logits leaving it.
 type choice struct {
 	backend.Choice
-	index int
+	row *row
 
 	// The answer.
 	token   int32
 	logProb float64
-}
-
-// strategy is the caller's own code, which needs the logits on the host.
-type strategy struct {
-	adjust func(Step) error
-	choose func(Step) (int32, error)
 }
 
 // chooser answers choices: on the device if it can, and else on the host.
@@ -33,19 +27,15 @@ type chooser struct {
 	device     backend.Chooser // nil on the CPU
 	vocabulary *vocabulary
 	scratch    sampling.Scratch
-	// working is a copy of one row, and view shows it to a strategy.
+	// working is a copy of one row, and view shows it to Options.Adjust and Options.Choose.
 	working []float32
 	view    *tensor.Dense
 }
 
-// onDevice reports whether the choices must go to the device with the tokens.
-func (c *chooser) onDevice(custom strategy) bool {
-	return c.device != nil && custom.adjust == nil && custom.choose == nil
-}
-
-// choose answers one choice for each row of output.
-func (c *chooser) choose(output kvcache.Output, choices []choice, custom strategy) error {
-	if c.onDevice(custom) {
+// choose answers one choice for each row of output. onDevice says that they went to the
+// device with the tokens.
+func (c *chooser) choose(output kvcache.Output, choices []choice, o *Options, onDevice bool) error {
+	if onDevice {
 		chosen, err := c.device.Chosen()
 		for i, answer := range chosen {
 			choices[i].token, choices[i].logProb = answer.Token, float64(answer.LogProb)
@@ -62,29 +52,30 @@ func (c *chooser) choose(output kvcache.Output, choices []choice, custom strateg
 	size := c.vocabulary.size
 	for i := range choices {
 		ch := &choices[i]
-		if err := c.chooseRow(logits[i*size:][:size], ch, custom); err != nil {
-			return fmt.Errorf("choosing token %d of sequence %d: %w", len(ch.Tokens)+1, ch.index+1, err)
+		if err := c.chooseRow(logits[i*size:][:size], ch, o); err != nil {
+			return fmt.Errorf("choosing token %d of sequence %d: %w", len(ch.Tokens)+1, ch.row.index+1, err)
 		}
 	}
 	return nil
 }
 
-func (c *chooser) chooseRow(raw []float32, ch *choice, custom strategy) (err error) {
+// chooseRow is the draw on the host, which has the arithmetic of every option.
+func (c *chooser) chooseRow(raw []float32, ch *choice, o *Options) (err error) {
 	logits := raw
-	if ch.WantLogProb || custom.adjust != nil || custom.choose != nil {
+	if ch.WantLogProb || o.Adjust != nil || o.Choose != nil {
 		logits = c.copyRow(raw)
 	}
 	c.vocabulary.maskUnused(logits)
 	c.scratch.Penalize(logits, ch.Tokens, ch.Penalty)
-	step := Step{Index: ch.index, TokenIDs: slices.Clip(ch.Tokens), Logits: c.view, Random: sampling.Random(ch.Seed, uint64(len(ch.Tokens)))}
-	if custom.adjust != nil {
-		if err := custom.adjust(step); err != nil {
+	step := Step{Index: ch.row.index, TokenIDs: slices.Clip(ch.Tokens), Logits: c.view, Random: sampling.Random(ch.Seed, uint64(len(ch.Tokens)))}
+	if o.Adjust != nil {
+		if err := o.Adjust(step); err != nil {
 			return err
 		}
 		c.vocabulary.maskUnused(logits)
 	}
-	if custom.choose != nil {
-		ch.token, err = custom.choose(step)
+	if o.Choose != nil {
+		ch.token, err = o.Choose(step)
 	} else {
 		ch.token, err = c.scratch.FromLogits(logits, ch.Temperature, sampling.Filter{TopK: int(ch.TopK), TopP: ch.TopP, MinP: ch.MinP}, step.Random)
 	}
@@ -101,7 +92,7 @@ func (c *chooser) chooseRow(raw []float32, ch *choice, custom strategy) (err err
 }
 
 func (c *chooser) copyRow(raw []float32) []float32 {
-	// A strategy may have reshaped the view.
+	// A callback may have reshaped the view.
 	if c.view == nil || c.view.Dims() != 1 {
 		c.working = make([]float32, len(raw))
 		c.view = tensor.New(tensor.WithShape(len(raw)), tensor.WithBacking(c.working))

@@ -126,32 +126,9 @@ func (v *vocabulary) settle(text string) (settled []int32, rest string, err erro
 // starts with its prompt's Completion, where stop strings count too, so it is
 // what follows the text that was healed.
 func (s *Sampler) GenerateHealed(ctx context.Context, prompts []Healed, options Options) ([]Result, error) {
-	if err := s.begin(); err != nil {
-		return nil, err
-	}
-	defer s.end()
-	rows := make([][]int32, len(prompts))
+	rows, completions := make([][]int32, len(prompts)), make([]string, len(prompts))
 	for i, prompt := range prompts {
-		rows[i] = prompt.PromptTokenIDs
+		rows[i], completions[i] = prompt.PromptTokenIDs, prompt.Completion
 	}
-	results, err := s.emptyResults(rows, options)
-	if err != nil {
-		return nil, err
-	}
-	for first := 0; first < len(results); {
-		b := s.nextBatch(results, first, &options)
-		for _, r := range b.rows {
-			if stopped := r.text.add(prompts[r.index/options.Samples].Completion); stopped {
-				if err := b.report(r, FinishStop); err != nil {
-					return results, err
-				}
-			}
-		}
-		b.dropFinished()
-		if err := b.run(ctx); err != nil {
-			return results, err
-		}
-		first += b.size
-	}
-	return results, nil
+	return s.generate(ctx, rows, completions, options)
 }

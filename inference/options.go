@@ -3,11 +3,12 @@ package inference
 import (
 	"errors"
 	"fmt"
-	"math"
+	"reflect"
 	"slices"
 
 	"gorgonia.org/tensor"
 
+	"github.com/minigpt-go/minigpt/internal/compute/sampling"
 	"github.com/minigpt-go/minigpt/model"
 )
 
@@ -15,8 +16,7 @@ import (
 // model or the device.
 var ErrBadOption = errors.New("bad option")
 
-// maxSequences bounds the results of one call: prompts times samples.
-const maxSequences = 1_000_000
+const maxSequences = sampling.MaxSequences
 
 // Overflow says what happens when a sequence outgrows the model's context.
 type Overflow string
@@ -93,7 +93,11 @@ type Step struct {
 // DefaultOptions draws 50 tokens from the model's own distribution: temperature
 // 1, no filter, and a sliding context.
 func DefaultOptions() Options {
-	return Options{MaxTokens: 50, Temperature: 1, TopP: 1, RepetitionPenalty: 1, Samples: 1, Overflow: OverflowSlide}
+	var o Options
+	for _, option := range sampling.Options {
+		option.Set(&o, option.Default)
+	}
+	return o
 }
 
 // ModelOptions returns what the command line starts from: the sampling options
@@ -102,45 +106,41 @@ func DefaultOptions() Options {
 // the latter alone.
 func ModelOptions(m *model.Model) Options {
 	o := DefaultOptions()
-	o.MaxTokens, o.Temperature, o.TopK, o.TopP, o.Overflow = 256, 0.8, 40, 0.95, OverflowShift
+	var stored model.SamplingDefaults
 	if m != nil {
-		stored := m.Sampling()
-		override(&o.Temperature, stored.Temperature)
-		override(&o.TopK, stored.TopK)
-		override(&o.TopP, stored.TopP)
-		override(&o.MinP, stored.MinP)
-		override(&o.RepetitionPenalty, stored.RepetitionPenalty)
+		stored = m.Sampling()
+	}
+	for _, option := range sampling.Options {
+		option.Set(&o, option.Suggested)
+		if option.Key != "" {
+			option.Set(&o, option.Get(&stored))
+		}
 	}
 	return o
 }
 
-func override[T any](value, with *T) {
-	if with != nil {
-		*value = *with
-	}
-}
-
 // Validate reports the first option that is out of range, as an [ErrBadOption].
 func (o Options) Validate() error {
+	for _, option := range sampling.Options {
+		if err := option.Check(&o); err != nil {
+			return badOption("%v", err)
+		}
+	}
 	switch {
-	case o.MaxTokens < 0:
-		return badOption("the number of new tokens must be 0 or more, not %d", o.MaxTokens)
-	case !(o.Temperature >= 0 && o.Temperature <= math.MaxFloat32):
-		return badOption("the temperature must be from 0 (greedy) to 3e38, not %v", o.Temperature)
-	case math.IsNaN(o.TopP):
-		return badOption("top-p must be a number (1 turns it off), not NaN")
-	case !(o.MinP >= 0 && o.MinP <= 1):
-		return badOption("min-p must be from 0 (off) to 1, not %v", o.MinP)
-	case !(o.RepetitionPenalty >= 1e-6 && o.RepetitionPenalty <= 1e6):
-		return badOption("the repetition penalty must be from 1e-6 to 1e6 (1 turns it off), not %v", o.RepetitionPenalty)
-	case o.Samples < 1 || o.Samples > maxSequences:
-		return badOption("the number of samples must be from 1 to %d, not %d", maxSequences, o.Samples)
 	case slices.Contains(o.Stop, ""):
 		return badOption("a stop string must not be empty")
 	case o.Overflow != OverflowSlide && o.Overflow != OverflowShift && o.Overflow != OverflowStop:
 		return badOption("the overflow policy must be slide, shift or stop, not %q", o.Overflow)
 	}
 	return nil
+}
+
+// needsHost reports whether the options ask for more than a device's sampler does.
+func (o *Options) needsHost() bool {
+	defaults := DefaultOptions()
+	return o.Adjust != nil || o.Choose != nil || slices.ContainsFunc(sampling.Options, func(option sampling.Option) bool {
+		return !option.OnDevice && !reflect.DeepEqual(option.Get(o), option.Get(&defaults))
+	})
 }
 
 func badOption(format string, args ...any) error {

@@ -99,6 +99,11 @@ func (s *Sampler) nextSeed() uint64 {
 // If the work is cut short, by ctx or otherwise, the error comes with the results
 // so far, and the Sampler stays usable.
 func (s *Sampler) Generate(ctx context.Context, prompts [][]int32, options Options) ([]Result, error) {
+	return s.generate(ctx, prompts, nil, options)
+}
+
+// generate starts each result's text with its prompt's completion, if there are any.
+func (s *Sampler) generate(ctx context.Context, prompts [][]int32, completions []string, options Options) ([]Result, error) {
 	if err := s.begin(); err != nil {
 		return nil, err
 	}
@@ -109,6 +114,14 @@ func (s *Sampler) Generate(ctx context.Context, prompts [][]int32, options Optio
 	}
 	for first := 0; first < len(results); {
 		b := s.nextBatch(results, first, &options)
+		for _, r := range b.rows {
+			if completions != nil && r.text.add(completions[r.index/options.Samples]) {
+				if err := b.report(r, FinishStop); err != nil {
+					return results, err
+				}
+			}
+		}
+		b.dropFinished()
 		if err := b.run(ctx); err != nil {
 			return results, err
 		}

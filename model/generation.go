@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+
+	"github.com/minigpt-go/minigpt/internal/compute/sampling"
 )
 
 // SamplingDefaults are the sampling options that a model's publisher suggests.
@@ -20,23 +22,18 @@ func (m *Model) Sampling() SamplingDefaults {
 	return decodeSampling(&keyReader{keys: m.generationKeys})
 }
 
-func decodeSampling(r *keyReader) SamplingDefaults {
-	number := func(key string) *float64 {
-		if !r.has(key) {
-			return nil
+func decodeSampling(r *keyReader) (defaults SamplingDefaults) {
+	for _, option := range sampling.Options {
+		if option.Key == "" || !r.has(option.Key) {
+			continue
 		}
-		return new(r.number(key, 0))
-	}
-	defaults := SamplingDefaults{
-		Temperature:       number("temperature"),
-		TopP:              number("top_p"),
-		MinP:              number("min_p"),
-		RepetitionPenalty: number("repetition_penalty"),
-	}
-	if topK, ok := asInteger(r.keys["top_k"]); ok {
-		defaults.TopK = new(int(topK))
-	} else if r.has("top_k") {
-		r.mustBe("top_k", "a whole number")
+		if field, whole := option.Pointer(&defaults).(**int); !whole {
+			option.Set(&defaults, new(r.number(option.Key, 0)))
+		} else if value, ok := asInteger(r.keys[option.Key]); ok {
+			*field = new(int(value))
+		} else {
+			defer r.mustBe(option.Key, "a whole number") // a key that is no number at all is named first
+		}
 	}
 	return defaults
 }

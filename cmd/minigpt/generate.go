@@ -42,7 +42,6 @@ generation_config.json, else from the default shown here.`,
 	o.device.register(cmd)
 	o.sampling.register(cmd)
 	o.chat.register(cmd)
-	cmd.Flags().IntVar(&o.sampling.values.Samples, "samples", 1, "continuations of each prompt")
 	cmd.Flags().StringVar(&o.promptsFile, "prompts", "", "`file` with one prompt a line, or - for standard input")
 	cmd.Flags().BoolVar(&o.heal, "heal", false, "let the model finish the token that the prompt ends in")
 	cmd.Flags().BoolVar(&o.json, "json", false, "print one JSON object for each sample")

@@ -57,7 +57,7 @@ each line is a message or a command, and the exit code is 1 if any failed.`,
 	flags := cmd.Flags()
 	flags.Lookup("chat").Usage = "insist on a chat; --chat=false completes plain text (default: chat if the model has a template)"
 	flags.Lookup("seed").Usage = "seed of the first reply; each later one adds 1 (default: random)"
-	flags.IntVar(&o.sampling.values.Samples, "samples", 1, "replies to each entry, of which the last is kept")
+	flags.Lookup("samples").Usage = "replies to each entry, of which the last is kept"
 	flags.StringVar(&o.promptsFile, "prompts", "-", "`file` of messages and commands, or - for standard input")
 	flags.BoolVar(&o.heal, "heal", false, "finish the last word of each entry first; implies --chat=false")
 	flags.BoolVar(&o.json, "json", false, "print one JSON object for each reply, and for each command that shows something")

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/minigpt-go/minigpt/inference"
+	"github.com/minigpt-go/minigpt/internal/compute/sampling"
 )
 
 // setting is an option under the name of its flag. Its value points into a Session.
@@ -18,14 +19,15 @@ type setting struct {
 	value any
 }
 
-func (s *Session) settings() []setting {
-	o := &s.options
-	return []setting{
-		{"max-tokens", &o.MaxTokens}, {"temperature", &o.Temperature}, {"top-k", &o.TopK}, {"top-p", &o.TopP},
-		{"min-p", &o.MinP}, {"repetition-penalty", &o.RepetitionPenalty}, {"seed", &s.seed}, {"samples", &o.Samples},
-		{"stop", &o.Stop}, {"ignore-eos", &o.IgnoreEOS}, {"overflow", &o.Overflow}, {"no-cache", &o.NoCache},
-		{"heal", &s.heal}, {"threshold", &s.threshold},
+func (s *Session) settings() (settings []setting) {
+	for _, option := range sampling.Options {
+		value := option.Pointer(&s.options)
+		if value == &s.options.Seeds { // each reply takes the next
+			value = &s.seed
+		}
+		settings = append(settings, setting{option.Name, value})
 	}
+	return append(settings, setting{"heal", &s.heal}, setting{"threshold", &s.threshold})
 }
 
 func (s *Session) settingNames() (names []string) {

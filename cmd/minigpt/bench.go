@@ -7,32 +7,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/minigpt-go/minigpt/cmd/minigpt/internal/ceiling"
-	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/cmd/minigpt/internal/bench"
 	"github.com/minigpt-go/minigpt/internal/base/human"
-	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/kernels"
 )
 
 func init() { commands = append(commands, newBenchCommand) }
 
-// The rows that others are a share of.
-const (
-	bandwidthCeiling  = "bandwidth"
-	arithmeticCeiling = "arithmetic"
-)
-
-// benchRow is a line of the table.
-type benchRow struct {
-	Name    string  `json:"name"`
-	Work    string  `json:"work"`
-	Value   float64 `json:"value"`
-	Unit    string  `json:"unit"`
-	Ceiling string  `json:"ceiling,omitempty"`
-	Share   float64 `json:"share,omitempty"`
-}
-
-func (r benchRow) String() string {
+func formatBenchRow(r bench.Row) string {
 	value := fmt.Sprintf("%.1f", r.Value)
 	if r.Value >= 1000 {
 		value = human.Count(int64(r.Value + 0.5))
@@ -45,8 +27,8 @@ func (r benchRow) String() string {
 }
 
 type benchReport struct {
-	Device string     `json:"device"`
-	Rows   []benchRow `json:"rows"`
+	Device string      `json:"device"`
+	Rows   []bench.Row `json:"rows"`
 }
 
 func newBenchCommand(s *streams) *cobra.Command {
@@ -67,7 +49,7 @@ no files. It takes about a minute.`,
 			return err
 		}
 		defer opened.Close()
-		return runBench(cmd.Context(), s, opened, standardBenchPlan, asJSON)
+		return runBench(cmd.Context(), s, opened, bench.Standard, asJSON)
 	}
 	device.register(cmd)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object")
@@ -78,26 +60,18 @@ no files. It takes about a minute.`,
 }
 
 // runBench prints each row as it is measured, or with asJSON all of them at the end.
-func runBench(ctx context.Context, s *streams, device *kernels.Device, plan benchPlan, asJSON bool) error {
+func runBench(ctx context.Context, s *streams, device *kernels.Device, plan bench.Plan, asJSON bool) error {
 	s.notef("Timing %s, for about a minute.", device)
 	report := benchReport{Device: device.String()}
-	suite := benchSuite{benchPlan: plan, device: device, add: func(row benchRow) error {
+	err := plan.Run(ctx, device, func(row bench.Row) error {
 		report.Rows = append(report.Rows, row)
 		if asJSON {
 			return nil
 		}
-		return s.printText(row.String())
-	}}
-	if err := suite.run(ctx); err != nil || !asJSON {
+		return s.printText(formatBenchRow(row))
+	})
+	if err != nil || !asJSON {
 		return err
 	}
 	return s.printJSON(report)
-}
-
-// measureCeilings returns bytes a second, and operations a second in the given type.
-func measureCeilings(device backend.Backend, typ dtype.Type) (bandwidth, arithmetic float64, err error) {
-	if bandwidth, err = ceiling.Bandwidth(device); err == nil {
-		arithmetic, err = ceiling.Arithmetic(device, typ)
-	}
-	return bandwidth, arithmetic, err
 }

@@ -10,8 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/minigpt-go/minigpt/internal/base/dtype"
-	"github.com/minigpt-go/minigpt/internal/compute/backend"
+	"github.com/minigpt-go/minigpt/cmd/minigpt/internal/bench"
 	"github.com/minigpt-go/minigpt/kernels"
 )
 
@@ -23,13 +22,13 @@ func runSmallBench(ctx context.Context, t *testing.T, asJSON bool) (string, erro
 		t.Fatal(err)
 	}
 	defer device.Close()
-	plan := benchPlan{
-		ceilings: func(backend.Backend, dtype.Type) (float64, float64, error) { return 2e9, 5e12, nil },
-		presets:  []benchPreset{{"nanogpt-cpu", 1}}, trainSteps: 1,
-		modelName: "small",
-		modelConfig: `{"model_type": "llama", "vocab_size": 100, "max_position_embeddings": 64, "hidden_size": 32,
+	plan := bench.Plan{
+		Bandwidth: 2e9, Arithmetic: 5e12,
+		Presets: []bench.Preset{{Name: "nanogpt-cpu", Batch: 1}}, TrainSteps: 1,
+		ModelName: "small",
+		ModelConfig: `{"model_type": "llama", "vocab_size": 100, "max_position_embeddings": 64, "hidden_size": 32,
 			"intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2, "tie_word_embeddings": true}`,
-		promptTokens: 20, newTokens: 4, sampleVocabulary: 200, textBytes: 2e4,
+		PromptTokens: 20, NewTokens: 4, SampleVocabulary: 200, TextBytes: 2e4,
 	}
 	var out strings.Builder
 	err = runBench(ctx, &streams{out: &out, err: io.Discard}, device, plan, asJSON)
@@ -42,7 +41,7 @@ func TestBenchShares(t *testing.T) {
 	if err := errors.Join(err, json.Unmarshal([]byte(out), &report)); err != nil {
 		t.Fatal(err)
 	}
-	rows := map[string]benchRow{}
+	rows := map[string]bench.Row{}
 	for _, row := range report.Rows {
 		rows[row.Name] = row
 	}

@@ -3,15 +3,11 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
-	"runtime"
-	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/minigpt-go/minigpt/internal/base/hostmemory"
+	"github.com/minigpt-go/minigpt/cmd/minigpt/internal/bench"
 	"github.com/minigpt-go/minigpt/internal/base/human"
-	"github.com/minigpt-go/minigpt/tokenizer"
 )
 
 func init() { benchmarks = append(benchmarks, newBenchTokenizeCommand) }
@@ -20,12 +16,6 @@ type benchTokenizeOptions struct {
 	model  modelFlags
 	device deviceFlags
 	json   bool
-}
-
-type benchTokenizeReport struct {
-	MegabytesPerSecond float64 `json:"megabytes_per_second"`
-	Bytes              int     `json:"bytes"`
-	Tokens             int     `json:"tokens"`
 }
 
 func newBenchTokenizeCommand(s *streams) *cobra.Command {
@@ -53,7 +43,7 @@ func runBenchTokenize(ctx context.Context, s *streams, o *benchTokenizeOptions, 
 		return err
 	}
 	defer device.Close()
-	text, err := readTextToTime(path)
+	text, err := bench.ReadText(path)
 	if err != nil {
 		return err
 	}
@@ -61,35 +51,10 @@ func runBenchTokenize(ctx context.Context, s *streams, o *benchTokenizeOptions, 
 	if err != nil {
 		return err
 	}
-	report, err := timeEncoding(cold, text)
+	report, err := bench.TimeEncoding(cold, text)
 	if err != nil {
 		return err
 	}
-	if o.json {
-		return s.printJSON(report)
-	}
-	return s.printText(fmt.Sprintf("%.1f MB/s: %s in %s tokens, %.2f bytes a token\n", report.MegabytesPerSecond,
+	return s.printReport(o.json, report, fmt.Sprintf("%.1f MB/s: %s in %s tokens, %.2f bytes a token\n", report.MegabytesPerSecond,
 		human.Bytes(int64(report.Bytes)), human.Count(report.Tokens), float64(report.Bytes)/float64(report.Tokens)))
-}
-
-func readTextToTime(path string) (string, error) {
-	// A byte may become an id of four, and the ids are held twice.
-	most := hostmemory.Limit() / 10
-	switch info, err := os.Stat(path); {
-	case err != nil:
-		return "", err
-	case !info.Mode().IsRegular() || info.Size() == 0:
-		return "", fmt.Errorf("%q is empty or not a regular file; name a file of text", path)
-	case most > 0 && info.Size() > most:
-		return "", fmt.Errorf("%q is over %s, a tenth of this machine's memory; time a part of it", path, human.Bytes(most))
-	}
-	data, err := os.ReadFile(path)
-	return string(data), err
-}
-
-func timeEncoding(t *tokenizer.Tokenizer, text string) (benchTokenizeReport, error) {
-	runtime.GC() // or the garbage of reading is collected on the clock
-	start := time.Now()
-	ids, err := t.EncodePlain(text)
-	return benchTokenizeReport{float64(len(text)) / 1e6 / max(time.Since(start), 1).Seconds(), len(text), len(ids)}, err
 }

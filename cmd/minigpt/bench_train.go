@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/minigpt-go/minigpt/cmd/minigpt/internal/ceiling"
+	"github.com/minigpt-go/minigpt/cmd/minigpt/internal/bench"
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/base/human"
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
@@ -75,14 +75,12 @@ func runBenchTrain(ctx context.Context, s *streams, o *benchTrainOptions) error 
 		if config.Float32 {
 			typ = dtype.F32
 		}
-		most, err := ceiling.Arithmetic(gpu, typ)
+		most, err := bench.Arithmetic(gpu, typ)
 		if err != nil {
 			s.warnf("the card's ceiling could not be measured: %v", err)
 			return s.printReport(o.json, report, text)
 		}
-		// A token costs six operations for each parameter, and for each value that it attends to.
-		perToken := 6 * (float64(speed.Parameters) + float64(config.Layers*config.ContextLength*config.Width))
-		report.ArithmeticShare = perToken * speed.TokensPerSecond / most
+		report.ArithmeticShare = bench.TrainingFLOPS(config, speed) / most
 		text += fmt.Sprintf("%.0f%% of the %.0f TFLOP/s that a large %v product reaches, in %s of the GPU's memory\n",
 			100*report.ArithmeticShare, most/1e12, typ, human.Bytes(speed.GPUBytes))
 	}

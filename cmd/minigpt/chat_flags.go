@@ -42,24 +42,23 @@ func (f *chatFlags) opening() []inference.Message {
 	return []inference.Message{{Role: chat.System, Content: f.system}}
 }
 
-// template's errors call the model by name, since a download's folder means nothing to its user.
-func (f *chatFlags) template(m *openedModel, name string) (*inference.ChatTemplate, error) {
+func (f *chatFlags) template(m *loadedModel) (*inference.ChatTemplate, error) {
 	template, err := inference.NewChatTemplate(m.tokenizer)
 	switch {
 	case errors.Is(err, inference.ErrNoChatTemplate):
-		return nil, fmt.Errorf("%s: %w; use an instruct model, or drop --chat and --system", name, err)
+		return nil, fmt.Errorf("%s: %w; use an instruct model, or drop --chat and --system", m.name, err)
 	case err != nil:
-		return nil, fmt.Errorf("%s: %w", name, err)
+		return nil, fmt.Errorf("%s: %w", m.name, err)
 	}
 	return template, nil
 }
 
 // encoder returns what turns a prompt into ids, with chat or without.
-func (f *chatFlags) encoder(m *openedModel, name string) (func(prompt string) ([]int32, error), error) {
+func (f *chatFlags) encoder(m *loadedModel) (func(prompt string) ([]int32, error), error) {
 	if !f.enabled() {
 		return m.tokenizer.EncodePrompt, nil
 	}
-	template, err := f.template(m, name)
+	template, err := f.template(m)
 	if err != nil {
 		return nil, err
 	}

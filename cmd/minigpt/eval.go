@@ -14,9 +14,8 @@ import (
 func init() { commands = append(commands, newEvalCommand) }
 
 type evalOptions struct {
-	model   modelFlags
+	computeFlags
 	data    dataFlags
-	device  deviceFlags
 	context int
 	json    bool
 }
@@ -35,9 +34,8 @@ func newEvalCommand(s *streams) *cobra.Command {
 		Args:    noDataArguments,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return runEval(cmd.Context(), s, &o) },
 	}
-	o.model.registerWithWeights(cmd)
+	o.register(cmd)
 	o.data.register(cmd)
-	o.device.register(cmd)
 	cmd.Flags().IntVar(&o.context, "context", 0, "tokens in a window (default: the model's context, up to 8192)")
 	cmd.Flags().BoolVar(&o.json, "json", false, "print one JSON object")
 	return cmd
@@ -50,19 +48,14 @@ func runEval(ctx context.Context, s *streams, o *evalOptions) error {
 	if err := o.data.check(); err != nil {
 		return err
 	}
-	device, err := o.device.open()
-	if err != nil {
-		return err
-	}
-	defer device.Close()
-	m, err := o.model.open(ctx, s)
+	m, err := o.load(ctx, s, o.model.open)
 	if err != nil {
 		return err
 	}
 	defer m.Close()
 
 	meter, preparation := newMeter(s), preparationMeter{s: s}
-	score, err := training.Evaluate(ctx, m.Model, m.tokenizer, device, training.EvalOptions{
+	score, err := training.Evaluate(ctx, m.Model, m.tokenizer, m.device, training.EvalOptions{
 		Data: o.data.Data, ContextLength: o.context, OnWarning: warningsTo(s), OnPrepare: preparation.show,
 		OnProgress: func(done, total int) {
 			if preparation.clear(); meter.due() {
@@ -76,9 +69,6 @@ func runEval(ctx context.Context, s *streams, o *evalOptions) error {
 		return trainingError(err)
 	}
 	report := evalReport{score, min(math.Exp(score.Loss), math.MaxFloat64)} // JSON has no infinity
-	if o.json {
-		return s.printJSON(report)
-	}
-	return s.printText(fmt.Sprintf("loss %.4f, perplexity %.2f, %.4f bits per byte, over %s tokens\n",
+	return s.printReport(o.json, report, fmt.Sprintf("loss %.4f, perplexity %.2f, %.4f bits per byte, over %s tokens\n",
 		score.Loss, report.Perplexity, score.BitsPerByte, human.Count(score.Tokens)))
 }

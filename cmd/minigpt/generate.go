@@ -13,8 +13,7 @@ import (
 func init() { commands = append(commands, newGenerateCommand) }
 
 type generateOptions struct {
-	model       modelFlags
-	device      deviceFlags
+	computeFlags
 	sampling    samplingFlags
 	chat        chatFlags
 	promptsFile string
@@ -38,8 +37,7 @@ generation_config.json, else from the default shown here.`,
 		Args: atMostOnePrompt,
 		RunE: func(cmd *cobra.Command, args []string) error { return runGenerate(cmd.Context(), s, &o, args) },
 	}
-	o.model.registerWithWeights(cmd)
-	o.device.register(cmd)
+	o.register(cmd)
 	o.sampling.register(cmd)
 	o.chat.register(cmd)
 	cmd.Flags().StringVar(&o.promptsFile, "prompts", "", "`file` with one prompt a line, or - for standard input")
@@ -63,12 +61,7 @@ func runGenerate(ctx context.Context, s *streams, o *generateOptions, args []str
 	if err != nil {
 		return err
 	}
-	device, err := o.device.open()
-	if err != nil {
-		return err
-	}
-	defer device.Close()
-	m, err := o.model.open(ctx, s)
+	m, err := o.load(ctx, s, o.model.open)
 	if err != nil {
 		return err
 	}
@@ -77,7 +70,7 @@ func runGenerate(ctx context.Context, s *streams, o *generateOptions, args []str
 	if err != nil {
 		return err
 	}
-	sampler, err := inference.NewSampler(m.Model, m.tokenizer, device)
+	sampler, err := inference.NewSampler(m.Model, m.tokenizer, m.device)
 	if err != nil {
 		return err
 	}
@@ -102,10 +95,10 @@ func runGenerate(ctx context.Context, s *streams, o *generateOptions, args []str
 }
 
 // generateEncoded goes on from the prompts' usual ids.
-func (o *generateOptions) generateEncoded(ctx context.Context, sampler *inference.Sampler, m *openedModel, prompts []string,
+func (o *generateOptions) generateEncoded(ctx context.Context, sampler *inference.Sampler, m *loadedModel, prompts []string,
 	options inference.Options,
 ) (results []inference.Result, usage inference.Usage, err error) {
-	encode, err := o.chat.encoder(m, cmp.Or(o.model.name, m.dir))
+	encode, err := o.chat.encoder(m)
 	if err != nil {
 		return nil, usage, err
 	}

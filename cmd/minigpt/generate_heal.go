@@ -27,7 +27,7 @@ func (o *generateOptions) suggestHeal(s *streams, prompts []string) {
 
 // generateHealed heals each prompt and goes on from there. The usage counts
 // healing as prefill.
-func generateHealed(ctx context.Context, sampler *inference.Sampler, m *openedModel, prompts []string, options inference.Options,
+func generateHealed(ctx context.Context, sampler *inference.Sampler, m *loadedModel, prompts []string, options inference.Options,
 ) (results []inference.Result, usage inference.Usage, err error) {
 	healed := make([]inference.Healed, len(prompts))
 	for i, prompt := range prompts {

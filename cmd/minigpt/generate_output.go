@@ -2,22 +2,13 @@ package main
 
 import (
 	"fmt"
-	"time"
 
+	"github.com/minigpt-go/minigpt/cmd/minigpt/internal/repl"
 	"github.com/minigpt-go/minigpt/inference"
 	"github.com/minigpt-go/minigpt/internal/base/human"
 )
 
 const sampleSeparator = "---\n"
-
-type sampleReport struct {
-	PromptTokenIDs []int32                `json:"prompt_token_ids"`
-	TokenIDs       []int32                `json:"token_ids"`
-	LogProbs       []float64              `json:"logprobs"`
-	Text           string                 `json:"text"`
-	FinishReason   inference.FinishReason `json:"finish_reason"`
-	Seed           uint64                 `json:"seed"`
-}
 
 // samplePrinter prints samples in order although they are generated together: the
 // earliest unfinished one streams, and the others wait their turn.
@@ -67,9 +58,7 @@ func (p *samplePrinter) advance(r *inference.Result) error {
 	finished := r.FinishReason != ""
 	switch {
 	case p.json && finished:
-		// Empty lists must print as [], not null.
-		ids, logProbs := append([]int32{}, r.TokenIDs...), append([]float64{}, r.LogProbs...)
-		return p.printJSON(sampleReport{r.PromptTokenIDs, ids, logProbs, r.Text, r.FinishReason, r.Seed})
+		return p.printJSON(repl.NewReport(*r))
 	case p.json:
 		return nil
 	case finished:
@@ -115,18 +104,13 @@ func (p *samplePrinter) summarise(results []inference.Result, usage inference.Us
 	}
 	summary := fmt.Sprintf("New tokens: %s in %.2f s", human.Count(tokens), (usage.PrefillTime + usage.DecodeTime).Seconds())
 	if usage.PrefillTokens > 0 {
-		summary += fmt.Sprintf(", prefill %.0f tokens/s", perSecond(usage.PrefillTokens, usage.PrefillTime))
+		summary += fmt.Sprintf(", prefill %.0f tokens/s", human.PerSecond(usage.PrefillTokens, usage.PrefillTime))
 	}
 	if usage.DecodeTokens > 0 {
-		summary += fmt.Sprintf(", decode %.1f tokens/s", perSecond(usage.DecodeTokens, usage.DecodeTime))
+		summary += fmt.Sprintf(", decode %.1f tokens/s", human.PerSecond(usage.DecodeTokens, usage.DecodeTime))
 	}
 	if len(p.prompts) == 1 {
 		summary += fmt.Sprintf(", seed %d", results[0].Seed)
 	}
 	p.notef("%s", summary)
-}
-
-// perSecond stays finite when a coarse clock saw no time pass.
-func perSecond(tokens int, elapsed time.Duration) float64 {
-	return float64(tokens) / max(elapsed, time.Microsecond).Seconds()
 }

@@ -15,8 +15,7 @@ import (
 func init() { commands = append(commands, newHealCommand) }
 
 type healCommandOptions struct {
-	model            modelFlags
-	device           deviceFlags
+	computeFlags
 	search           inference.HealOptions
 	stable, unstable string
 	// inParts says that the text came from --stable and --unstable.
@@ -47,8 +46,7 @@ The search covers the prompt's last word, or the text of --unstable.`,
 			return runHealCommand(cmd.Context(), s, &o, args)
 		},
 	}
-	o.model.registerWithWeights(cmd)
-	o.device.register(cmd)
+	o.register(cmd)
 	cmd.Flags().IntVar(&o.search.Beams, "beams", o.search.Beams, "spellings to follow at once")
 	cmd.Flags().StringVar(&o.stable, "stable", "", "`text` that is encoded as usual, in place of a prompt")
 	cmd.Flags().StringVar(&o.unstable, "unstable", "", "`text` after --stable that the search must cover")
@@ -64,12 +62,7 @@ func runHealCommand(ctx context.Context, s *streams, o *healCommandOptions, args
 	if err != nil {
 		return err
 	}
-	device, err := o.device.open()
-	if err != nil {
-		return err
-	}
-	defer device.Close()
-	m, err := o.model.open(ctx, s)
+	m, err := o.load(ctx, s, o.model.open)
 	if err != nil {
 		return err
 	}
@@ -78,7 +71,7 @@ func runHealCommand(ctx context.Context, s *streams, o *healCommandOptions, args
 	if err != nil {
 		return err
 	}
-	sampler, err := inference.NewSampler(m.Model, m.tokenizer, device)
+	sampler, err := inference.NewSampler(m.Model, m.tokenizer, m.device)
 	if err != nil {
 		return err
 	}

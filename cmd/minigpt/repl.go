@@ -21,14 +21,7 @@ import (
 
 func init() { commands = append(commands, newREPLCommand) }
 
-type replOptions struct {
-	model       modelFlags
-	device      deviceFlags
-	sampling    samplingFlags
-	chat        chatFlags
-	promptsFile string
-	heal, json  bool
-}
+type replOptions generateOptions
 
 func newREPLCommand(s *streams) *cobra.Command {
 	var o replOptions
@@ -50,8 +43,7 @@ each line is a message or a command, and the exit code is 1 if any failed.`,
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error { return runREPL(cmd.Context(), s, &o) },
 	}
-	o.model.registerWithWeights(cmd)
-	o.device.register(cmd)
+	o.register(cmd)
 	o.sampling.register(cmd)
 	o.chat.register(cmd)
 	flags := cmd.Flags()
@@ -80,12 +72,7 @@ func runREPL(ctx context.Context, s *streams, o *replOptions) error {
 		defer file.Close()
 		in = file
 	}
-	device, err := o.device.open()
-	if err != nil {
-		return err
-	}
-	defer device.Close()
-	m, err := o.model.open(ctx, s)
+	m, err := o.load(ctx, s, o.model.open)
 	if err != nil {
 		return err
 	}
@@ -94,40 +81,39 @@ func runREPL(ctx context.Context, s *streams, o *replOptions) error {
 	if config.Options, err = o.sampling.options(m); err != nil {
 		return err
 	}
-	name := cmp.Or(o.model.name, m.dir)
-	if config.Template, err = o.template(m, name); err != nil {
+	if config.Template, err = o.template(m); err != nil {
 		return err
 	}
 	if o.chat.changed("system") {
 		config.System = &o.chat.system
 	}
-	if config.Sampler, err = inference.NewSampler(m.Model, m.tokenizer, device); err != nil {
+	if config.Sampler, err = inference.NewSampler(m.Model, m.tokenizer, m.device); err != nil {
 		return err
 	}
 	defer config.Sampler.Close()
 	if !isTerminal(in) {
 		return repl.New(config).Run(ctx, repl.NewLines(in, io.Discard))
 	}
-	return converse(ctx, s, config, name)
+	return converse(ctx, s, config, m.name)
 }
 
 // template is nil for plain completion.
-func (o *replOptions) template(m *openedModel, name string) (*inference.ChatTemplate, error) {
+func (o *replOptions) template(m *loadedModel) (*inference.ChatTemplate, error) {
 	if o.chat.enabled() {
-		return o.chat.template(m, name)
+		return o.chat.template(m)
 	}
 	if o.heal || o.chat.changed("chat") {
 		return nil, nil
 	}
 	template, err := inference.NewChatTemplate(m.tokenizer)
 	if err != nil && !errors.Is(err, inference.ErrNoChatTemplate) {
-		return nil, fmt.Errorf("%s: %w; --chat=false does without it", name, err)
+		return nil, fmt.Errorf("%s: %w; --chat=false does without it", m.name, err)
 	}
 	return template, nil
 }
 
 func replOutput(s *streams, json bool) repl.Output {
-	output := repl.Output{Results: s.out, Notes: s.err, JSON: json, Terminal: isTerminal(s.out)}
+	output := repl.Output{Stdout: s.out, Stderr: s.err, JSON: json, Terminal: isTerminal(s.out)}
 	if output.Terminal {
 		output.Colour = isTerminal(s.err) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
 		output.Width = func() int {

@@ -46,7 +46,7 @@ func (f *samplingFlags) register(cmd *cobra.Command) {
 func (f *samplingFlags) check() error { return asUsageError(f.values.Validate()) }
 
 // options takes each sampling option from its flag, or else from the model.
-func (f *samplingFlags) options(m *openedModel) (inference.Options, error) {
+func (f *samplingFlags) options(m *loadedModel) (inference.Options, error) {
 	o := inference.ModelOptions(m.Model)
 	for _, option := range sampling.Options {
 		if f.changed(option.Name) {

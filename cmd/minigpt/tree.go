@@ -21,8 +21,7 @@ import (
 func init() { commands = append(commands, newTreeCommand) }
 
 type treeOptions struct {
-	model                   modelFlags
-	device                  deviceFlags
+	computeFlags
 	chat                    chatFlags
 	search                  inference.TreeOptions
 	sequencesFile, htmlFile string
@@ -44,19 +43,15 @@ point, or at a leaf in the reason and the probability of the whole path.`,
 		Example: `  minigpt tree -n 12 "func main() {"
   minigpt tree -m openai-community/gpt2 -n 8 --threshold 0.1 "The capital of France is"
   minigpt tree -m HuggingFaceTB/SmolLM2-135M-Instruct --chat --html tree.html "Name a colour."`,
-		Args: func(_ *cobra.Command, args []string) error {
-			switch {
-			case len(args) == 0:
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
 				return errors.New(`there is no prompt; give one, or "-" for standard input`)
-			case len(args) > 1:
-				return fmt.Errorf("there are %d arguments for one prompt; put it in quotes", len(args))
 			}
-			return nil
+			return atMostOnePrompt(cmd, args)
 		},
 		RunE: func(cmd *cobra.Command, args []string) error { return runTree(cmd.Context(), s, &o, args[0]) },
 	}
-	o.model.registerWithWeights(cmd)
-	o.device.register(cmd)
+	o.register(cmd)
 	o.chat.register(cmd)
 	flags := cmd.Flags()
 	flags.IntVarP(&o.search.MaxTokens, "max-tokens", "n", o.search.MaxTokens, "most new tokens on a path")
@@ -106,18 +101,12 @@ func runTree(ctx context.Context, s *streams, o *treeOptions, argument string) e
 	if err != nil {
 		return err
 	}
-	device, err := o.device.open()
-	if err != nil {
-		return err
-	}
-	defer device.Close()
-	m, err := o.model.open(ctx, s)
+	m, err := o.load(ctx, s, o.model.open)
 	if err != nil {
 		return err
 	}
 	defer m.Close()
-	name := cmp.Or(o.model.name, m.dir)
-	encode, err := o.chat.encoder(m, name)
+	encode, err := o.chat.encoder(m)
 	if err != nil {
 		return err
 	}
@@ -125,7 +114,7 @@ func runTree(ctx context.Context, s *streams, o *treeOptions, argument string) e
 	if err != nil {
 		return err
 	}
-	sampler, err := inference.NewSampler(m.Model, m.tokenizer, device)
+	sampler, err := inference.NewSampler(m.Model, m.tokenizer, m.device)
 	if err != nil {
 		return err
 	}
@@ -138,7 +127,7 @@ func runTree(ctx context.Context, s *streams, o *treeOptions, argument string) e
 	if err != nil {
 		return err
 	}
-	page := treeview.Page{Model: name, Options: o.search}
+	page := treeview.Page{Model: m.name, Options: o.search}
 	if o.chat.enabled() {
 		page.Prompt = prompt
 	}

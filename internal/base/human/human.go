@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 )
@@ -29,6 +30,11 @@ func Count[T ~int | ~int64](n T) string {
 		digits = digits[:i] + "," + digits[i:]
 	}
 	return digits
+}
+
+// PerSecond is a rate, which stays finite when a coarse clock saw no time pass.
+func PerSecond(count int, elapsed time.Duration) float64 {
+	return float64(count) / max(elapsed, time.Microsecond).Seconds()
 }
 
 // Escape spells out whatever a terminal would act on or could not show: control

@@ -80,13 +80,13 @@ func (c *conversation) render(input string, skipped int) ([]int32, error) {
 			inference.Message{Role: chat.Assistant, Content: strings.ToValidUTF8(t.Reply, "\ufffd")})
 	}
 	ids, err := c.template.Prompt(append(messages, inference.Message{Role: chat.User, Content: input}))
-	return c.respell(ids), err
+	return c.reuseTokens(ids), err
 }
 
-// respell returns ids with their beginning spelled in the tokens already seen. A model
+// reuseTokens returns ids with their beginning spelled in the tokens already seen. A model
 // often writes text in other tokens than the tokenizer would pick, and the cache would
 // be of no use from there on. An added token matches only itself.
-func (c *conversation) respell(ids []int32) []int32 {
+func (c *conversation) reuseTokens(ids []int32) []int32 {
 	// seen[:i] and ids[:j] have been taken; old and fresh are their unmatched bytes.
 	var i, j, keep, skip int
 	var old, fresh string

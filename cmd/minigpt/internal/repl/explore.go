@@ -24,9 +24,9 @@ const (
 	captionRunes          = 60
 )
 
-// here returns the ids after which to look, with room for more, and a caption for them.
+// promptAt returns the ids after which to look, with room for more, and a caption for them.
 // They are as if input had been sent; with none, a chat looks at its last reply again.
-func (s *Session) here(input string, room int) (ids []int32, caption string, err error) {
+func (s *Session) promptAt(input string, room int) (ids []int32, caption string, err error) {
 	var r request
 	if input == "" && s.history.isChat() {
 		err = s.withoutLastTurn(func(last turn) (err error) {
@@ -60,7 +60,7 @@ type candidate struct {
 
 // probs shows the model's own distribution, before any temperature or filter.
 func (s *Session) probs(ctx context.Context, input string) error {
-	ids, caption, err := s.here(input, 0)
+	ids, caption, err := s.promptAt(input, 0)
 	if err != nil {
 		return err
 	}
@@ -99,7 +99,7 @@ func (s *Session) tree(ctx context.Context, input string) error {
 	options.Threshold, options.MaxTokens, options.MaxNodes = s.threshold, min(s.options.MaxTokens, treeTokens), treeNodes
 	// Temperature 0 would leave one path.
 	options.Temperature = cmp.Or(s.options.Temperature, options.Temperature)
-	ids, caption, err := s.here(input, options.MaxTokens)
+	ids, caption, err := s.promptAt(input, options.MaxTokens)
 	if err != nil {
 		return err
 	}
@@ -134,7 +134,7 @@ func (s *Session) healText(ctx context.Context, input string) error {
 	if unstable == "" {
 		return errors.New("there is no word to finish; give one, as in /heal The capital of Austr")
 	}
-	healed, err := s.config.Sampler.Heal(ctx, s.history.respell(stable), unstable, inference.DefaultHealOptions())
+	healed, err := s.config.Sampler.Heal(ctx, s.history.reuseTokens(stable), unstable, inference.DefaultHealOptions())
 	if err != nil {
 		return err
 	}

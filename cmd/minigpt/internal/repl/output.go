@@ -10,11 +10,11 @@ import (
 
 // Output says where a Session writes, and how.
 type Output struct {
-	// Results gets replies and what commands show; Notes gets all else.
-	Results, Notes io.Writer
+	// Stdout gets replies and what commands show; Stderr gets all else.
+	Stdout, Stderr io.Writer
 	// JSON makes each result one object on a line.
 	JSON bool
-	// Terminal spells out the control characters in Results.
+	// Terminal spells out the control characters in Stdout.
 	Terminal bool
 	Colour   bool
 	// Width, if set, returns the columns that a tree may fill.
@@ -35,7 +35,7 @@ type printer struct {
 
 func (p *printer) Write(data []byte) (n int, err error) {
 	if p.failure == nil {
-		n, p.failure = p.Results.Write(data)
+		n, p.failure = p.Stdout.Write(data)
 	}
 	return n, p.failure
 }
@@ -74,5 +74,5 @@ func (p *printer) warnf(format string, args ...any) { p.note(yellow, "warning: "
 func (p *printer) errorf(format string, args ...any) { p.note(red, "error: "+format, args) }
 
 func (p *printer) note(style, format string, args []any) {
-	fmt.Fprintln(p.Notes, p.paint(style, human.EscapeLine(fmt.Sprintf(format, args...))))
+	fmt.Fprintln(p.Stderr, p.paint(style, human.EscapeLine(fmt.Sprintf(format, args...))))
 }

@@ -100,7 +100,7 @@ func (s *Session) Run(ctx context.Context, input Input) error {
 			s.out.errorf("%v", err)
 		}
 		if s.interactive() && (entry != "" || !s.history.isChat()) {
-			fmt.Fprintln(s.out.Notes)
+			fmt.Fprintln(s.out.Stderr)
 		}
 	}
 	if failures > 0 && !s.interactive() {

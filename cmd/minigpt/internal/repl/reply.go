@@ -7,7 +7,6 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/minigpt-go/minigpt/inference"
 	"github.com/minigpt-go/minigpt/internal/base/human"
@@ -15,14 +14,19 @@ import (
 
 const finishInterrupted inference.FinishReason = "interrupted"
 
-// replyReport has the fields of "generate --json".
-type replyReport struct {
+// Report is a result in JSON, here and in "generate --json".
+type Report struct {
 	PromptTokenIDs []int32                `json:"prompt_token_ids"`
 	TokenIDs       []int32                `json:"token_ids"`
 	LogProbs       []float64              `json:"logprobs"`
 	Text           string                 `json:"text"`
 	FinishReason   inference.FinishReason `json:"finish_reason"`
 	Seed           uint64                 `json:"seed"`
+}
+
+// NewReport makes empty lists print as [], not null.
+func NewReport(r inference.Result) Report {
+	return Report{r.PromptTokenIDs, append([]int32{}, r.TokenIDs...), append([]float64{}, r.LogProbs...), r.Text, r.FinishReason, r.Seed}
 }
 
 // request is an entry made ready for the model.
@@ -37,7 +41,7 @@ func (s *Session) prepare(input string) (r request, err error) {
 	r.Input = input
 	if !s.history.isChat() {
 		r.ids, err = s.config.Tokenizer.EncodePrompt(s.history.textWith(input))
-		r.ids = s.history.respell(r.ids)
+		r.ids = s.history.reuseTokens(r.ids)
 		return r, err
 	}
 	length := s.config.ContextLength
@@ -54,7 +58,7 @@ func (s *Session) prepareHealed(ctx context.Context, input string) (request, err
 	if err != nil {
 		return request{}, err
 	}
-	healed, err := s.config.Sampler.Heal(ctx, s.history.respell(stable), unstable, inference.DefaultHealOptions())
+	healed, err := s.config.Sampler.Heal(ctx, s.history.reuseTokens(stable), unstable, inference.DefaultHealOptions())
 	return request{turn{Input: input}, healed.PromptTokenIDs, &healed}, err
 }
 
@@ -124,10 +128,7 @@ func (s *Session) generate(ctx context.Context, r request) (inference.Result, er
 	if result.FinishReason == "" {
 		result.FinishReason = finishInterrupted
 	}
-	// Empty lists must print as [], not null.
-	ids, logProbs := append([]int32{}, result.TokenIDs...), append([]float64{}, result.LogProbs...)
-	report := replyReport{result.PromptTokenIDs, ids, logProbs, result.Text, result.FinishReason, result.Seed}
-	if err := s.out.result(report, ""); err != nil {
+	if err := s.out.result(NewReport(result), ""); err != nil {
 		return result, err
 	}
 	s.comment(result)
@@ -152,8 +153,8 @@ func (s *Session) comment(result inference.Result) {
 	}
 	usage := s.config.Sampler.Usage()
 	s.lastStats = &stats{
-		NewTokens: len(result.TokenIDs), Decode: perSecond(usage.DecodeTokens, usage.DecodeTime),
-		PrefillTokens: usage.PrefillTokens, Prefill: perSecond(usage.PrefillTokens, usage.PrefillTime),
+		NewTokens: len(result.TokenIDs), Decode: human.PerSecond(usage.DecodeTokens, usage.DecodeTime),
+		PrefillTokens: usage.PrefillTokens, Prefill: human.PerSecond(usage.PrefillTokens, usage.PrefillTime),
 		Tokens: length, ContextLength: limit, Seed: result.Seed,
 	}
 	if s.stats {
@@ -174,9 +175,4 @@ type stats struct {
 func (s *stats) String() string {
 	return fmt.Sprintf("%s tokens at %.1f/s, %s read at %.0f/s, context %s/%s, seed %d",
 		human.Count(s.NewTokens), s.Decode, human.Count(s.PrefillTokens), s.Prefill, human.Count(s.Tokens), human.Count(s.ContextLength), s.Seed)
-}
-
-// perSecond stays finite when a coarse clock saw no time pass.
-func perSecond(tokens int, elapsed time.Duration) float64 {
-	return float64(tokens) / max(elapsed, time.Microsecond).Seconds()
 }

@@ -54,7 +54,7 @@ func newFixture(t *testing.T, isChat bool, contextLength int) *fixture {
 	f := &fixture{t: t}
 	config := Config{
 		Sampler: sampler, Tokenizer: tok, ContextLength: contextLength, Options: inference.ModelOptions(nil),
-		Output: Output{Results: &f.results, Notes: &f.notes},
+		Output: Output{Stdout: &f.results, Stderr: &f.notes},
 	}
 	if isChat {
 		config.Template = must(inference.NewChatTemplate(tok))
@@ -113,7 +113,7 @@ func TestRespellingKeepsTheTextAndTheSpecialTokens(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		f.history.seen = slices.Concat(words.Draw(t, "seen")...)
 		ids := slices.Concat(words.Draw(t, "ids")...)
-		if got := f.history.respell(ids); spell(got) != spell(ids) {
+		if got := f.history.reuseTokens(ids); spell(got) != spell(ids) {
 			t.Fatalf("%v became %v", ids, got)
 		}
 	})
@@ -125,7 +125,7 @@ func TestLongChatDropsOldTurnsAndKeepsTheSystemMessage(t *testing.T) {
 	f.out.JSON = true
 	warnings := 0
 	for i := range 40 {
-		var report replyReport
+		var report Report
 		if err := json.Unmarshal([]byte(f.run(fmt.Sprint("turn ", i))), &report); err != nil {
 			t.Fatal(err)
 		}

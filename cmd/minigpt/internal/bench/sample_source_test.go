@@ -1,4 +1,4 @@
-package main
+package bench
 
 import (
 	"math"
@@ -11,16 +11,16 @@ import (
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 )
 
-func sampleInput(t *testing.T, values []float32, logits bool) *benchSampleOptions {
+func sampleInput(t *testing.T, values []float32, logits bool) *SampleSource {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "rows")
 	if err := os.WriteFile(path, dtype.Bytes(values), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return &benchSampleOptions{vocabulary: 2, batches: []int{1}, input: path, logits: logits}
+	return &SampleSource{Vocabulary: 2, Batches: []int{1}, File: path, Logits: logits}
 }
 
-func TestBenchSampleNamesABadRow(t *testing.T) {
+func TestSampleSourceNamesABadRow(t *testing.T) {
 	nan, inf := float32(math.NaN()), float32(math.Inf(1))
 	for _, c := range []struct {
 		row                   []float32
@@ -36,14 +36,14 @@ func TestBenchSampleNamesABadRow(t *testing.T) {
 	} {
 		for logits, good := range map[bool]bool{false: c.probabilities, true: c.logits} {
 			o := sampleInput(t, append([]float32{1, 1}, c.row...), logits)
-			if _, err := o.values(); (err == nil) != good || !good && !strings.HasPrefix(err.Error(), "row 1 of "+o.input) {
+			if _, err := o.values(); (err == nil) != good || !good && !strings.HasPrefix(err.Error(), "row 1 of "+o.File) {
 				t.Errorf("%v with logits %v got the error %v", c.row, logits, err)
 			}
 		}
 	}
 }
 
-func TestBenchSampleReadsOnlyTheRowsThatItUses(t *testing.T) {
+func TestSampleSourceReadsOnlyTheRowsThatItUses(t *testing.T) {
 	o := sampleInput(t, slices.Repeat([]float32{1}, 1000), false)
 	if values, err := o.values(); err != nil || len(values) != 2*o.rows() {
 		t.Errorf("got %d values and the error %v", len(values), err)
@@ -55,13 +55,13 @@ func TestBenchSampleReadsOnlyTheRowsThatItUses(t *testing.T) {
 	}
 }
 
-func TestBenchSampleRefusesWhatDoesNotFit(t *testing.T) {
+func TestSampleSourceRefusesWhatDoesNotFit(t *testing.T) {
 	const memory = 4 << 30
 	for _, c := range []struct {
 		vocabulary, batch int
 		fits              bool
-	}{{151936, 256, true}, {151936, 1700, false}, {1, 1 << 24, false}, {maxSampleValues, 1, false}} {
-		o := benchSampleOptions{vocabulary: c.vocabulary, batches: []int{1, c.batch}}
+	}{{151936, 256, true}, {151936, 1700, false}, {1, 1 << 24, false}, {MaxSampleValues, 1, false}} {
+		o := SampleSource{Vocabulary: c.vocabulary, Batches: []int{1, c.batch}}
 		if err := o.checkFits(memory); (err == nil) != c.fits || o.checkFits(0) != nil {
 			t.Errorf("%d rows of %d got the error %v", c.batch, c.vocabulary, err)
 		}

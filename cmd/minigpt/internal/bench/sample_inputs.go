@@ -1,12 +1,11 @@
-// Package samplebench times sampling on a device and checks every token that it
-// times. The central type is [Inputs].
-package samplebench
+package bench
 
 import (
 	"math"
 	"math/rand/v2"
 	"runtime"
-	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/internal/compute/sampling"
@@ -19,21 +18,19 @@ const (
 	rotationBytes = 200e6
 )
 
-// Rows is how many rows of input a batch of this size rotates through.
-func Rows(batch, vocabulary int) int {
+// rotationRows is how many rows of input a batch of this size rotates through.
+func rotationRows(batch, vocabulary int) int {
 	buffers := int(math.Ceil(rotationBytes / (4 * float64(batch) * float64(vocabulary))))
 	return batch * min(max(buffers, 2), calls)
 }
 
-// Noise returns rows of softmax(scale × normal noise): as they are for
+// noiseRows returns rows of softmax(scale × normal noise): as they are for
 // probabilities, and before the softmax for logits.
-func Noise(rows, vocabulary int, scale float64, logits bool) []float32 {
+func noiseRows(rows, vocabulary int, scale float64, logits bool) []float32 {
 	values := make([]float32, rows*vocabulary)
 	inParallel(rows, func(i int) {
-		row, random := values[i*vocabulary:][:vocabulary], rand.New(rand.NewPCG(uint64(i), 1))
-		for j := range row {
-			row[j] = float32(scale * random.NormFloat64())
-		}
+		row := values[i*vocabulary:][:vocabulary]
+		fillNormal(row, scale, rand.NewPCG(uint64(i), 1))
 		if logits {
 			return
 		}
@@ -45,8 +42,8 @@ func Noise(rows, vocabulary int, scale float64, logits bool) []float32 {
 	return values
 }
 
-// Inputs are rows on a device, with their sorted form to check tokens against.
-type Inputs struct {
+// SampleInputs are rows on a device, with their sorted form to check tokens against.
+type SampleInputs struct {
 	backend backend.Backend
 	logits  bool
 	host    []float32
@@ -54,9 +51,9 @@ type Inputs struct {
 	sorted  []*sampling.Sorted
 }
 
-// NewInputs uploads whole rows of values. The caller must close the result.
-func NewInputs(b backend.Backend, values []float32, vocabulary int, logits bool) (*Inputs, error) {
-	in := &Inputs{backend: b, logits: logits, host: values, sorted: make([]*sampling.Sorted, len(values)/vocabulary)}
+// newSampleInputs uploads whole rows of values. The caller must close the result.
+func newSampleInputs(b backend.Backend, values []float32, vocabulary int, logits bool) (*SampleInputs, error) {
+	in := &SampleInputs{backend: b, logits: logits, host: values, sorted: make([]*sampling.Sorted, len(values)/vocabulary)}
 	in.device = backend.Tensor{Rows: len(in.sorted), Cols: vocabulary}
 	inParallel(len(in.sorted), func(i int) {
 		weight := func(p float32) float64 { return float64(p) }
@@ -72,19 +69,15 @@ func NewInputs(b backend.Backend, values []float32, vocabulary int, logits bool)
 }
 
 // Close frees the device's copy.
-func (in *Inputs) Close() { in.device.Buffer.Free() }
+func (in *SampleInputs) Close() { in.device.Buffer.Free() }
 
-func (in *Inputs) row(i int) []float32 { return in.host[i*in.device.Cols:][:in.device.Cols] }
+func (in *SampleInputs) row(i int) []float32 { return in.host[i*in.device.Cols:][:in.device.Cols] }
 
 func inParallel(count int, do func(int)) {
-	var group sync.WaitGroup
-	workers := runtime.GOMAXPROCS(0)
-	for worker := range workers {
-		group.Go(func() {
-			for i := worker; i < count; i += workers {
-				do(i)
-			}
-		})
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for i := range count {
+		group.Go(func() error { do(i); return nil })
 	}
-	group.Wait()
+	_ = group.Wait() // nothing fails
 }

@@ -1,4 +1,4 @@
-package samplebench
+package bench
 
 import (
 	"testing"
@@ -31,11 +31,11 @@ func TestMeasureCatchesWrongTokens(t *testing.T) {
 		"repeats its draws":  func(r *backend.Sampling) { r.Advance = 0 },
 		"reads cached input": func(r *backend.Sampling) { r.Values.Offset = 0 },
 	} {
-		inputs, err := NewInputs(cheat{honest.(backend.Host), change}, Noise(8, 200, 1, false), 200, false)
+		inputs, err := newSampleInputs(cheat{honest.(backend.Host), change}, noiseRows(8, 200, 1, false), 200, false)
 		if err != nil {
 			t.Fatal(err)
 		}
-		_, err = inputs.Measure(t.Context(), Work{Batch: 2, TopK: []int32{50}, TopP: []float32{0.9}})
+		_, err = inputs.Measure(t.Context(), SampleWork{Batch: 2, TopK: []int32{50}, TopP: []float32{0.9}})
 		if (err == nil) != (name == "honest") {
 			t.Errorf("a sampler that is %q got the error %v", name, err)
 		}

@@ -1,4 +1,4 @@
-package samplebench
+package bench
 
 import (
 	"context"
@@ -12,28 +12,30 @@ import (
 	"github.com/minigpt-go/minigpt/internal/compute/sampling"
 )
 
-// Work is one call's shape. The rows take their settings from TopK and TopP in turn.
-type Work struct {
+// SampleWork is one call's shape. The rows take their settings from TopK and TopP in turn.
+type SampleWork struct {
 	Batch int
 	TopK  []int32
 	TopP  []float32
 }
 
-func (w Work) filter(row int) sampling.Filter {
+func (w SampleWork) filter(row int) sampling.Filter {
 	return sampling.Filter{TopK: int(w.TopK[row%len(w.TopK)]), TopP: w.TopP[row%len(w.TopP)]}
 }
 
-// Result is the median time of a call, and of only reading its input.
-type Result struct {
-	Microseconds, FloorMicroseconds float64
+// SampleResult is the median time of a call, and of only reading its input.
+type SampleResult struct {
+	Microseconds float64 `json:"microseconds"`
+	Floor        float64 `json:"floor_microseconds"`
+	Batch        int     `json:"batch"`
 	// Checked counts the tokens drawn, all of which a float64 sort agreed could be.
-	Checked int
+	Checked int `json:"tokens_checked"`
 }
 
-// run is a Work with its buffers.
-type run struct {
-	*Inputs
-	Work
+// sampleRun is a SampleWork with its buffers.
+type sampleRun struct {
+	*SampleInputs
+	SampleWork
 	requests []backend.Sampling
 	owned    []backend.Buffer
 	err      error
@@ -50,7 +52,7 @@ func upload[T dtype.Element](b backend.Backend, values []T) (backend.Buffer, err
 	return buffer, buffer.Write(0, dtype.Bytes(values))
 }
 
-func (r *run) own(buffer backend.Buffer, err error) backend.Buffer {
+func (r *sampleRun) own(buffer backend.Buffer, err error) backend.Buffer {
 	if buffer != nil {
 		r.owned = append(r.owned, buffer)
 	}
@@ -59,17 +61,17 @@ func (r *run) own(buffer backend.Buffer, err error) backend.Buffer {
 }
 
 // firstRow is where a call's input starts.
-func (r *run) firstRow(call int) int {
-	buffers := min(Rows(r.Batch, r.device.Cols), r.device.Rows) / r.Batch
+func (r *sampleRun) firstRow(call int) int {
+	buffers := min(rotationRows(r.Batch, r.device.Cols), r.device.Rows) / r.Batch
 	return call % buffers * r.Batch
 }
 
 // Measure times the work. Positions advance with each call, so each draws anew.
-func (in *Inputs) Measure(ctx context.Context, work Work) (Result, error) {
+func (in *SampleInputs) Measure(ctx context.Context, work SampleWork) (SampleResult, error) {
 	if work.Batch > in.device.Rows {
-		return Result{}, fmt.Errorf("the input has %d rows, too few for a batch of %d", in.device.Rows, work.Batch)
+		return SampleResult{}, fmt.Errorf("the input has %d rows, too few for a batch of %d", in.device.Rows, work.Batch)
 	}
-	r := &run{Inputs: in, Work: work}
+	r := &sampleRun{SampleInputs: in, SampleWork: work}
 	defer func() {
 		for _, buffer := range r.owned {
 			buffer.Free()
@@ -90,26 +92,25 @@ func (in *Inputs) Measure(ctx context.Context, work Work) (Result, error) {
 		r.requests = append(r.requests, request)
 	}
 	if r.err != nil {
-		return Result{}, r.err
+		return SampleResult{}, r.err
 	}
 
-	var result Result
+	result := SampleResult{Batch: work.Batch}
 	var err error
 	result.Microseconds, err = r.median(ctx, in.backend.Sample, func(round int) error {
 		result.Checked += calls * work.Batch
 		return r.check(round)
 	})
 	if err == nil {
-		result.FloorMicroseconds, err = r.median(ctx, r.touch, func(int) error { return nil })
+		touch := func(request *backend.Sampling) error { return r.backend.Touch(request.Values) }
+		result.Floor, err = r.median(ctx, touch, func(int) error { return nil })
 	}
 	return result, err
 }
 
-func (r *run) touch(request *backend.Sampling) error { return r.backend.Touch(request.Values) }
-
 // median times rounds of calls, on an accelerator as replays of one recording.
 // The first round only warms up.
-func (r *run) median(ctx context.Context, call func(*backend.Sampling) error, after func(round int) error) (float64, error) {
+func (r *sampleRun) median(ctx context.Context, call func(*backend.Sampling) error, after func(round int) error) (float64, error) {
 	const mostRounds, enough = 21, time.Second
 	all := func() error {
 		for i := range r.requests {
@@ -119,11 +120,7 @@ func (r *run) median(ctx context.Context, call func(*backend.Sampling) error, af
 		}
 		return nil
 	}
-	round := func() (time.Duration, error) {
-		start := time.Now()
-		err := all()
-		return time.Since(start), err
-	}
+	round := func() (time.Duration, error) { return timed(all) }
 	if accelerator, ok := r.backend.(backend.Accelerator); ok {
 		recording, err := accelerator.Record(all)
 		if err != nil {
@@ -149,7 +146,7 @@ func (r *run) median(ctx context.Context, call func(*backend.Sampling) error, af
 
 // check compares every token of a round with the sorted rows. For one of them it
 // also repeats the draw, which shows that the round had random numbers of its own.
-func (r *run) check(round int) error {
+func (r *sampleRun) check(round int) error {
 	const slack = 1e-5
 	ids := make([]int64, r.Batch)
 	for call, request := range r.requests {

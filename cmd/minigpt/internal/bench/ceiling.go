@@ -1,6 +1,4 @@
-// Package ceiling measures the most that a device can do, for benchmarks to be set
-// against. On the CPU a measurement takes about a second, and up to a gibibyte.
-package ceiling
+package bench
 
 import (
 	"math/rand/v2"
@@ -8,6 +6,7 @@ import (
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
+	"github.com/minigpt-go/minigpt/training"
 )
 
 // Bandwidth is the bytes a second at which the device reads a large array.
@@ -49,7 +48,7 @@ func hostBandwidth(host backend.Host, bytes int) (float64, error) {
 // given type. Its operands are random, because zeros run faster than real data.
 func Arithmetic(device backend.Backend, typ dtype.Type) (float64, error) {
 	size := 8192
-	if _, ok := device.(backend.Host); ok {
+	if onCPU(device) {
 		size = 1536
 	}
 	weights, err := randomTensor(device, size, size, typ)
@@ -82,7 +81,7 @@ func productRate(device backend.Backend, amount float64, rows int, weights backe
 	defer product.Close()
 	call := &backend.Call{Tokens: make([]int32, rows)}
 	run := func() error { return product.Run(call) }
-	if _, ok := device.(backend.Host); ok {
+	if onCPU(device) {
 		return hostRate(amount, run)
 	}
 	return queuedRate(amount, run, out)
@@ -93,10 +92,8 @@ func randomTensor(device backend.Backend, rows, cols int, typ dtype.Type) (backe
 	if err != nil {
 		return t, err
 	}
-	random, noise := rand.New(rand.NewPCG(1, 2)), make([]float32, min(t.Len(), 1<<20))
-	for i := range noise {
-		noise[i] = float32(random.NormFloat64())
-	}
+	noise := make([]float32, min(t.Len(), 1<<20))
+	fillNormal(noise, 1, rand.NewPCG(1, 2))
 	block := make([]byte, len(noise)*typ.Size())
 	typ.Encode(block, noise)
 	for offset := 0; offset < t.Size(); offset += len(block) {
@@ -109,31 +106,37 @@ func randomTensor(device backend.Backend, rows, cols int, typ dtype.Type) (backe
 }
 
 // hostRate is the best of the runs that start within half a second, and of two at least.
-func hostRate(amount float64, work func() error) (best float64, err error) {
-	for run, began := 0, time.Now(); run < 2 || time.Since(began) < time.Second/2; run++ {
-		start := time.Now()
-		if err := work(); err != nil {
+func hostRate(amount float64, work func() error) (float64, error) {
+	return bestRate(2, time.Second/2, amount, work)
+}
+
+// queuedRate is the best of a few rounds, each of which ends by reading from result.
+func queuedRate(amount float64, work func() error, result backend.Tensor) (float64, error) {
+	const rounds, repeats = 4, 8
+	return bestRate(rounds, 0, repeats*amount, func() error {
+		for range repeats {
+			if err := work(); err != nil {
+				return err
+			}
+		}
+		return result.ReadFloats(make([]float32, 1))
+	})
+}
+
+// bestRate runs work so many times at least, and again until minTime has passed.
+func bestRate(times int, minTime time.Duration, amount float64, work func() error) (best float64, err error) {
+	for run, began := 0, time.Now(); run < times || time.Since(began) < minTime; run++ {
+		elapsed, err := timed(work)
+		if err != nil {
 			return 0, err
 		}
-		best = max(best, amount/max(time.Since(start), 1).Seconds())
+		best = max(best, amount/elapsed.Seconds())
 	}
 	return best, nil
 }
 
-// queuedRate is the best of a few rounds, each of which ends by reading from result.
-func queuedRate(amount float64, work func() error, result backend.Tensor) (best float64, err error) {
-	const rounds, repeats = 4, 8
-	for range rounds {
-		start := time.Now()
-		for range repeats {
-			if err := work(); err != nil {
-				return 0, err
-			}
-		}
-		if err := result.ReadFloats(make([]float32, 1)); err != nil {
-			return 0, err
-		}
-		best = max(best, repeats*amount/time.Since(start).Seconds())
-	}
-	return best, nil
+// TrainingFLOPS is the operations a second to set against [Arithmetic]. A token costs six
+// for each parameter, and for each value that it attends to.
+func TrainingFLOPS(config training.Config, speed training.Speed) float64 {
+	return 6 * (float64(speed.Parameters) + float64(config.Layers*config.ContextLength*config.Width)) * speed.TokensPerSecond
 }

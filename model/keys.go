@@ -11,6 +11,7 @@ import (
 
 	"github.com/minigpt-go/minigpt/internal/base/atomicfile"
 	"github.com/minigpt-go/minigpt/internal/base/human"
+	"github.com/minigpt-go/minigpt/internal/base/textfile"
 )
 
 const (
@@ -42,7 +43,7 @@ func readKeys(path string) (keys, error) {
 }
 
 func parseKeys(text []byte) (keys, error) {
-	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(text, []byte("\ufeff"))))
+	decoder := json.NewDecoder(textfile.NewReader(bytes.NewReader(text), textfile.Unchecked))
 	decoder.UseNumber()
 	var value any
 	if err := decoder.Decode(&value); err != nil {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 
+	"github.com/minigpt-go/minigpt/internal/base/textfile"
 	"github.com/minigpt-go/minigpt/internal/text/corpus"
 	"github.com/minigpt-go/minigpt/model"
 	"github.com/minigpt-go/minigpt/tokenizer"
@@ -35,7 +36,7 @@ func (d Data) open(ctx context.Context, conversations bool) (*corpus.Text, error
 		Encoding: d.Encoding, TextField: d.TextField, Conversations: conversations,
 		Ignore: func(path string) bool { return isRunFile(path) || tokencache.IsDir(path) },
 	})
-	if errors.Is(err, corpus.ErrUnknownEncoding) {
+	if errors.Is(err, textfile.ErrUnknownEncoding) {
 		err = optionError{err}
 	}
 	return files, err

@@ -7,8 +7,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/minigpt-go/minigpt/internal/base/textfile"
 )
 
 func (o *generateOptions) prompts(ctx context.Context, s *streams, args []string) ([]string, error) {
@@ -42,15 +41,14 @@ func readPromptsFile(ctx context.Context, s *streams, path string) ([]string, er
 	return splitPrompts(path, string(data))
 }
 
-// splitPrompts returns the lines that are not blank, whatever the line ends, from
-// UTF-8 or from UTF-16 with a byte order mark.
+// splitPrompts returns the lines that are not blank, whatever the line ends.
 func splitPrompts(name, text string) ([]string, error) {
-	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), text)
+	decoded, err := textfile.Decode([]byte(text), textfile.Unchecked)
 	if err != nil {
-		return nil, fmt.Errorf("cannot decode %s (%w); save it as UTF-8", name, err)
+		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	var prompts []string
-	for i, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n") {
+	for i, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(decoded)), "\n") {
 		if !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
 			return nil, fmt.Errorf("line %d of %s is not UTF-8 text; save it as UTF-8", i+1, name)
 		}

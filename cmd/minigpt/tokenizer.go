@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/minigpt-go/minigpt/internal/base/human"
+	"github.com/minigpt-go/minigpt/internal/base/textfile"
 	"github.com/minigpt-go/minigpt/internal/format/tokenizerfiles"
 	"github.com/minigpt-go/minigpt/internal/text/corpus"
 	"github.com/minigpt-go/minigpt/tokenizer"
@@ -91,8 +92,12 @@ func encodeInput(f tokenizerFilter, text string) error {
 }
 
 func decodeInput(f tokenizerFilter, input string) error {
+	words, err := textfile.Decode([]byte(input), textfile.Unchecked)
+	if err != nil {
+		return fmt.Errorf("standard input: %w", err)
+	}
 	var ids []int32
-	for word := range strings.FieldsSeq(strings.TrimPrefix(input, "\ufeff")) {
+	for word := range strings.FieldsSeq(string(words)) {
 		id, err := strconv.ParseInt(word, 10, 32)
 		if err != nil {
 			return fmt.Errorf("%.40q is not a token id; give whole numbers with spaces between them", word)

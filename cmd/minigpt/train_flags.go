@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/minigpt-go/minigpt/internal/base/human"
+	"github.com/minigpt-go/minigpt/internal/base/textfile"
 	"github.com/minigpt-go/minigpt/internal/text/corpus"
 	"github.com/minigpt-go/minigpt/training"
 )
@@ -61,7 +62,7 @@ func (f *dataFlags) register(cmd *cobra.Command) {
 // check finds a slip in the flags before a model is downloaded for nothing.
 func (f *dataFlags) check() error {
 	err := corpus.Check(f.Paths, f.Encoding)
-	if errors.Is(err, corpus.ErrUnknownEncoding) {
+	if errors.Is(err, textfile.ErrUnknownEncoding) {
 		return usageError{err}
 	}
 	return err

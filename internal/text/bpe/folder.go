@@ -1,6 +1,7 @@
 package bpe
 
 import (
+	"bufio"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/minigpt-go/minigpt/internal/base/atomicfile"
+	"github.com/minigpt-go/minigpt/internal/base/textfile"
 	"github.com/minigpt-go/minigpt/internal/format/tokenizerfiles"
 )
 
@@ -93,10 +95,16 @@ func readFile(path string, limit int64) (string, error) {
 		return "", err
 	}
 	defer file.Close()
+	source := io.LimitReader(file, info.Size())
+	if filepath.Ext(path) == ".json" { // transformers keeps a template's mark as text
+		source = textfile.NewReader(bufio.NewReaderSize(source, 64<<10), textfile.Unchecked)
+	}
 	var text strings.Builder
 	text.Grow(int(info.Size()))
-	_, err = io.Copy(&text, io.LimitReader(file, info.Size()))
-	return text.String(), err
+	if _, err := io.Copy(&text, source); err != nil {
+		return "", fmt.Errorf("%s: %w", path, err)
+	}
+	return text.String(), nil
 }
 
 // decodeFile reads a small JSON file of the folder, if it is there.

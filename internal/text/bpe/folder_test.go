@@ -148,3 +148,14 @@ func TestBadFolders(t *testing.T) {
 	_, err := Open(dir)
 	checkError(t, err, "over the limit")
 }
+
+func TestByteOrderMarksAreDropped(t *testing.T) {
+	want := filesIn(t, "../../../tokenizer/testdata/trained")
+	for _, name := range []string{tokenizerFile, configFile} {
+		files := maps.Clone(want)
+		files[name] = "\ufeff" + files[name]
+		if tok, err := Open(folderOf(t, files)); err != nil || !maps.Equal(tok.Files(), want) {
+			t.Errorf("a mark on %s was kept, or gave %v", name, err)
+		}
+	}
+}

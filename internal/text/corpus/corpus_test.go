@@ -17,6 +17,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/minigpt-go/minigpt/internal/base/textfile"
 )
 
 func writeFiles(t *testing.T, files map[string]string) string {
@@ -201,9 +203,9 @@ func TestBlocksEndAnywhere(t *testing.T) {
 		{"shift_jis", "\x93\xfa\r\n\x96\x7ba", "日\n本a"},
 		{"utf-8", "é\ra\r", "é\na\n"},
 	} {
-		charset, _ := findCharset(c.encoding)
+		charset, _ := textfile.Lookup(c.encoding)
 		for size := 12; size < 40; size++ {
-			d, got := newDecoder(charset, strings.NewReader(strings.Repeat(c.unit, 9)), make([]byte, size)), ""
+			d, got := newBlockReader(charset, strings.NewReader(strings.Repeat(c.unit, 9)), make([]byte, size)), ""
 			for block, err := d.next(); err == nil; block, err = d.next() {
 				got += block
 			}

@@ -17,8 +17,8 @@ const conversationAdvice = `each line should be like {"messages": [{"role": "use
 // sniffRecords returns the start of a file, and whether it is JSON Lines. It goes by
 // the name, or else by the first line, since data sets also come as .json files and
 // through pipes.
-func (s *scanner) sniffRecords(path string, d *decoder) (start string, records bool, err error) {
-	start, err = d.next()
+func (s *scanner) sniffRecords(path string, blocks *blockReader) (start string, records bool, err error) {
+	start, err = blocks.next()
 	switch ext := extension(path); {
 	case ext == ".jsonl", ext == ".ndjson":
 		return start, true, err
@@ -27,7 +27,7 @@ func (s *scanner) sniffRecords(path string, d *decoder) (start string, records b
 	}
 	parts := []string{start}
 	for last := strings.TrimLeft(start, " \t\r\n"); !strings.Contains(last, "\n") && len(parts) < MaxUncut/pieceBytes; parts = append(parts, last) {
-		if last, err = d.next(); errors.Is(err, io.EOF) {
+		if last, err = blocks.next(); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
 			return "", false, err
@@ -42,7 +42,7 @@ func (s *scanner) sniffRecords(path string, d *decoder) (start string, records b
 
 // A lineReader feeds a JSON decoder, and keeps what is needed to number its lines.
 type lineReader struct {
-	decoder     *decoder
+	blocks      *blockReader
 	unread      string
 	atLineStart bool
 	err         error
@@ -68,7 +68,7 @@ func (r *lineReader) Read(p []byte) (int, error) {
 	}
 	for r.unread == "" {
 		var text string
-		if text, r.err = r.decoder.next(); r.err != nil {
+		if text, r.err = r.blocks.next(); r.err != nil {
 			return 0, r.err
 		}
 		r.take(text)
@@ -88,8 +88,8 @@ func (r *lineReader) advance(offset int64) int {
 }
 
 // addRecords adds the text or the conversation of each record.
-func (s *scanner) addRecords(path, start string, rest *decoder) error {
-	lines := &lineReader{decoder: rest, line: 1}
+func (s *scanner) addRecords(path, start string, rest *blockReader) error {
+	lines := &lineReader{blocks: rest, line: 1}
 	lines.take(start)
 	for records := json.NewDecoder(lines); ; {
 		var record map[string]json.RawMessage

@@ -138,23 +138,23 @@ func (s *scanner) scanFile(path string, file *os.File, size int64) error {
 		return s.addParquet(path, unpacked.file, unpacked.size)
 	case isParquet(path, head):
 		return s.addParquet(path, stored, size)
-	case s.text.charset.isBinary(head):
+	case isBinary(head, s.text.encoding):
 		return errBinary
 	}
-	return s.addDecoded(path, newDecoder(s.text.charset.orMarked(head), content, s.buffer))
+	return s.addDecoded(path, newBlockReader(s.text.encoding, content, s.buffer))
 }
 
 // addDecoded adds a file's records, or else the file as one document.
-func (s *scanner) addDecoded(path string, d *decoder) error {
-	text, records, err := s.sniffRecords(path, d)
+func (s *scanner) addDecoded(path string, blocks *blockReader) error {
+	text, records, err := s.sniffRecords(path, blocks)
 	if err == nil && records {
-		return s.addRecords(path, text, d)
+		return s.addRecords(path, text, blocks)
 	}
 	for first := true; err == nil; first = false {
 		if err := s.addText(text, first, Source{Path: path}); err != nil {
 			return err
 		}
-		text, err = d.next()
+		text, err = blocks.next()
 	}
 	if errors.Is(err, io.EOF) {
 		return nil

@@ -68,7 +68,7 @@ func (t *Text) savePipe(ctx context.Context, path string) error {
 	defer pipe.Close()
 	source := bufio.NewReaderSize(pipe, sniffBytes)
 	// A device may give binary data for ever.
-	if head, _ := source.Peek(sniffBytes); packingOf(head) == "" && !isParquet(path, head) && t.charset.isBinary(head) {
+	if head, _ := source.Peek(sniffBytes); packingOf(head) == "" && !isParquet(path, head) && isBinary(head, t.encoding) {
 		return cannotRead(path, errBinary)
 	}
 	copied, err := newSpool(ctx, source)

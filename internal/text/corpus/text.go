@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"github.com/minigpt-go/minigpt/internal/base/textfile"
 )
 
 // Options say how to read.
@@ -34,7 +36,7 @@ type Text struct {
 
 	paths     []string
 	options   Options
-	charset   charset
+	encoding  textfile.Encoding
 	pipes     map[string]*spool
 	documents []string // in place of files
 	changed   time.Time
@@ -42,7 +44,7 @@ type Text struct {
 
 // Check finds a missing path or an unknown encoding without reading anything.
 func Check(paths []string, encoding string) error {
-	if _, err := findCharset(encoding); err != nil {
+	if _, err := textfile.Lookup(encoding); err != nil {
 		return err
 	}
 	for _, path := range paths {
@@ -55,13 +57,13 @@ func Check(paths []string, encoding string) error {
 
 // Open lists the files. It reads only pipes, which it copies to temporary files.
 func Open(ctx context.Context, paths []string, options Options) (*Text, error) {
-	charset, err := findCharset(options.Encoding)
+	encoding, err := textfile.Lookup(options.Encoding)
 	if err != nil {
 		return nil, err
 	}
-	t := &Text{paths: paths, options: options, charset: charset, pipes: map[string]*spool{}}
+	t := &Text{paths: paths, options: options, encoding: encoding, pipes: map[string]*spool{}}
 	stamp := sha256.New()
-	fmt.Fprintf(stamp, "%q %q %t\n", charset.name, options.TextField, options.Conversations)
+	fmt.Fprintf(stamp, "%q %q %t\n", encoding.Name, options.TextField, options.Conversations)
 	here, _ := os.Getwd() // without it, the sizes and times still tell files apart
 	err = t.walk(ctx, func(e entry) error {
 		if e.named && !e.info.Mode().IsRegular() {

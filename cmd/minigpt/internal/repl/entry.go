@@ -10,8 +10,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	encoding "golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/minigpt-go/minigpt/internal/base/textfile"
 )
 
 const (
@@ -56,10 +55,7 @@ type Lines struct {
 // NewLines reads UTF-8, or UTF-16 with a byte order mark, with LF or CRLF line
 // ends. It writes a prompt for each entry to prompts.
 func NewLines(r io.Reader, prompts io.Writer) *Lines {
-	if prompts == io.Discard { // looking for the mark would hold back a person's short first line
-		r = transform.NewReader(r, encoding.BOMOverride(transform.Nop))
-	}
-	scanner := bufio.NewScanner(r)
+	scanner := bufio.NewScanner(textfile.NewReader(r, textfile.Unchecked)) // a bad entry must not end the rest
 	scanner.Buffer(nil, maxEntryBytes)
 	return &Lines{scanner, prompts}
 }

@@ -1,7 +1,6 @@
 package repl
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/minigpt-go/minigpt/internal/base/atomicfile"
+	"github.com/minigpt-go/minigpt/internal/base/textfile"
 )
 
 const (
@@ -48,7 +48,9 @@ func readTranscript(path string) (t transcript, err error) {
 	if err != nil {
 		return t, err
 	}
-	err = json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &t)
+	if data, err = textfile.Decode(data, textfile.Unchecked); err == nil {
+		err = json.Unmarshal(data, &t)
+	}
 	switch {
 	case t.Format == transcriptFormat && t.Version > transcriptVersion:
 		return t, fmt.Errorf("%s is a transcript of version %d, which needs a newer minigpt", path, t.Version)

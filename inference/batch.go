@@ -2,7 +2,6 @@ package inference
 
 import (
 	"context"
-	"math"
 	"slices"
 	"time"
 
@@ -21,6 +20,10 @@ type row struct {
 	start    int
 	sequence *kvcache.Sequence
 	text     textStream
+	// choice asks for the next token, and token and logProb answer it.
+	choice  backend.Choice
+	token   int32
+	logProb float64
 }
 
 // prefix is all that the model sees but the last token, whose logits are wanted
@@ -34,10 +37,9 @@ type batch struct {
 	size    int
 	// onDevice says that the device draws the tokens.
 	onDevice bool
-	// rows are the unfinished sequences; inputs and choices match them in a step.
-	rows    []*row
-	inputs  []kvcache.Input
-	choices []choice
+	// rows are the unfinished sequences; inputs match them in a step.
+	rows   []*row
+	inputs []kvcache.Input
 }
 
 // nextBatch takes as many results, from first on, as the logit rows and the
@@ -53,7 +55,7 @@ func (s *Sampler) nextBatch(results []Result, first int, options *Options) *batc
 		}
 		// The prompt has no spare capacity, so the first new token copies it.
 		r := &row{index: i, result: result, tokens: result.PromptTokenIDs, start: result.PromptTokensCut}
-		r.text.stops = options.Stop
+		r.text.stops, r.choice = options.Stop, options.choice(result.Seed)
 		b.rows = append(b.rows, r)
 		b.size++
 	}
@@ -132,7 +134,7 @@ func (b *batch) attach(ctx context.Context) error {
 // step evaluates what each row's sequence lacks and chooses its next token.
 func (b *batch) step(ctx context.Context) error {
 	s, o := b.sampler, b.options
-	b.inputs, b.choices = b.inputs[:0], b.choices[:0]
+	b.inputs = b.inputs[:0]
 	for _, r := range b.rows {
 		// Every key and value depends on all before it, so a window that moves starts over.
 		if start := o.Overflow.windowStart(len(r.tokens), s.context); start != r.start || o.NoCache {
@@ -140,27 +142,20 @@ func (b *batch) step(ctx context.Context) error {
 			r.sequence.Rewind(0)
 		}
 		b.inputs = append(b.inputs, kvcache.Input{Sequence: r.sequence, Tokens: r.tokens[r.start+r.sequence.Len():], Logits: 1})
-		b.choices = append(b.choices, choice{row: r, Choice: backend.Choice{
-			TopK: int32(min(max(o.TopK, 0), math.MaxInt32)), TopP: float32(o.TopP), MinP: float32(o.MinP),
-			Temperature: float32(o.Temperature), Penalty: float32(o.RepetitionPenalty),
-			Seed: r.result.Seed, Tokens: r.tokens, WantLogProb: o.LogProbs,
-		}})
-	}
-	if b.onDevice {
-		for i := range b.inputs {
-			b.inputs[i].Choice = &b.choices[i].Choice
+		r.choice.Tokens = r.tokens
+		if b.onDevice {
+			b.inputs[len(b.inputs)-1].Choice = &r.choice
 		}
 	}
 	return s.cache.Forward(ctx, b.inputs, func(output kvcache.Output) error {
-		first := output.Rows[0].Input
-		return s.chooser.choose(output, b.choices[first:first+len(output.Rows)], o, b.onDevice)
+		return s.chooser.choose(output, b.rows[output.Rows[0].Input:], o, b.onDevice)
 	})
 }
 
 // accept adds the chosen tokens to their rows and drops the rows that finish.
 func (b *batch) accept() error {
-	for i, r := range b.rows {
-		if err := b.report(r, b.extend(r, &b.choices[i])); err != nil {
+	for _, r := range b.rows {
+		if err := b.report(r, b.extend(r)); err != nil {
 			return err
 		}
 	}
@@ -168,17 +163,17 @@ func (b *batch) accept() error {
 	return nil
 }
 
-func (b *batch) extend(r *row, c *choice) FinishReason {
+func (b *batch) extend(r *row) FinishReason {
 	vocabulary := b.sampler.vocabulary
-	if !b.options.IgnoreEOS && slices.Contains(vocabulary.eos, c.token) {
+	if !b.options.IgnoreEOS && slices.Contains(vocabulary.eos, r.token) {
 		return FinishEOS
 	}
-	r.tokens = append(r.tokens, c.token)
-	r.result.TokenIDs = append(r.result.TokenIDs, c.token)
-	if c.WantLogProb {
-		r.result.LogProbs = append(r.result.LogProbs, c.logProb)
+	r.tokens = append(r.tokens, r.token)
+	r.result.TokenIDs = append(r.result.TokenIDs, r.token)
+	if b.options.LogProbs {
+		r.result.LogProbs = append(r.result.LogProbs, r.logProb)
 	}
-	piece, _ := vocabulary.text(c.token)
+	piece, _ := vocabulary.text(r.token)
 	if stopped := r.text.add(piece); stopped {
 		return FinishStop
 	}

@@ -2,6 +2,8 @@ package inference
 
 import (
 	"fmt"
+	"math"
+	"reflect"
 	"slices"
 
 	"gorgonia.org/tensor"
@@ -11,18 +13,23 @@ import (
 	"github.com/minigpt-go/minigpt/internal/compute/sampling"
 )
 
-// choice asks for one row's next token. It is plain data, so that a device can
-// answer it without the logits leaving it.
-type choice struct {
-	backend.Choice
-	row *row
-
-	// The answer.
-	token   int32
-	logProb float64
+// choice is what a device's sampler can do of the options.
+func (o *Options) choice(seed uint64) backend.Choice {
+	return backend.Choice{
+		TopK: int32(min(max(o.TopK, 0), math.MaxInt32)), TopP: float32(o.TopP), MinP: float32(o.MinP),
+		Temperature: float32(o.Temperature), Penalty: float32(o.RepetitionPenalty), Seed: seed, WantLogProb: o.LogProbs,
+	}
 }
 
-// chooser answers choices: on the device if it can, and else on the host.
+// needsHost reports whether the options ask for more than a device's sampler does.
+func (o *Options) needsHost() bool {
+	defaults := DefaultOptions()
+	return o.Adjust != nil || o.Choose != nil || slices.ContainsFunc(sampling.Options, func(option sampling.Option) bool {
+		return !option.OnDevice && !reflect.DeepEqual(option.Get(o), option.Get(&defaults))
+	})
+}
+
+// chooser draws tokens: on the device if it can, and else on the host.
 type chooser struct {
 	device     backend.Chooser // nil on the CPU
 	vocabulary *vocabulary
@@ -32,42 +39,36 @@ type chooser struct {
 	view    *tensor.Dense
 }
 
-// choose answers one choice for each row of output. onDevice says that they went to the
-// device with the tokens.
-func (c *chooser) choose(output kvcache.Output, choices []choice, o *Options, onDevice bool) error {
+// choose gives each row its next token from output. onDevice says that their choices
+// went to the device with the tokens.
+func (c *chooser) choose(output kvcache.Output, rows []*row, o *Options, onDevice bool) error {
 	if onDevice {
 		chosen, err := c.device.Chosen()
 		for i, answer := range chosen {
-			choices[i].token, choices[i].logProb = answer.Token, float64(answer.LogProb)
+			rows[i].token, rows[i].logProb = answer.Token, float64(answer.LogProb)
 		}
 		// After a failed draw, the host's own attempt says what is wrong with the logits.
 		if !slices.ContainsFunc(chosen, func(answer backend.Chosen) bool { return answer.Token < 0 }) {
 			return err
 		}
 	}
-	logits, err := output.Logits()
-	if err != nil {
-		return err
-	}
-	size := c.vocabulary.size
-	for i := range choices {
-		ch := &choices[i]
-		if err := c.chooseRow(logits[i*size:][:size], ch, o); err != nil {
-			return fmt.Errorf("choosing token %d of sequence %d: %w", len(ch.Tokens)+1, ch.row.index+1, err)
+	return output.EachRow(func(i int, logits []float32) error {
+		if err := c.chooseRow(logits, rows[i], o); err != nil {
+			return fmt.Errorf("choosing token %d of sequence %d: %w", len(rows[i].tokens)+1, rows[i].index+1, err)
 		}
-	}
-	return nil
+		return nil
+	})
 }
 
 // chooseRow is the draw on the host, which has the arithmetic of every option.
-func (c *chooser) chooseRow(raw []float32, ch *choice, o *Options) (err error) {
-	logits := raw
+func (c *chooser) chooseRow(raw []float32, r *row, o *Options) (err error) {
+	logits, ch := raw, &r.choice
 	if ch.WantLogProb || o.Adjust != nil || o.Choose != nil {
 		logits = c.copyRow(raw)
 	}
 	c.vocabulary.maskUnused(logits)
 	c.scratch.Penalize(logits, ch.Tokens, ch.Penalty)
-	step := Step{Index: ch.row.index, TokenIDs: slices.Clip(ch.Tokens), Logits: c.view, Random: sampling.Random(ch.Seed, uint64(len(ch.Tokens)))}
+	step := Step{Index: r.index, TokenIDs: slices.Clip(ch.Tokens), Logits: c.view, Random: sampling.Random(ch.Seed, uint64(len(ch.Tokens)))}
 	if o.Adjust != nil {
 		if err := o.Adjust(step); err != nil {
 			return err
@@ -75,18 +76,18 @@ func (c *chooser) chooseRow(raw []float32, ch *choice, o *Options) (err error) {
 		c.vocabulary.maskUnused(logits)
 	}
 	if o.Choose != nil {
-		ch.token, err = o.Choose(step)
+		r.token, err = o.Choose(step)
 	} else {
-		ch.token, err = c.scratch.FromLogits(logits, ch.Temperature, sampling.Filter{TopK: int(ch.TopK), TopP: ch.TopP, MinP: ch.MinP}, step.Random)
+		r.token, err = c.scratch.FromLogits(logits, ch.Temperature, sampling.Filter{TopK: int(ch.TopK), TopP: ch.TopP, MinP: ch.MinP}, step.Random)
 	}
 	if err != nil {
 		return err
 	}
-	if _, ok := c.vocabulary.text(ch.token); !ok {
-		return fmt.Errorf("Options.Choose returned %d, which is not the id of a token", ch.token)
+	if _, ok := c.vocabulary.text(r.token); !ok {
+		return fmt.Errorf("Options.Choose returned %d, which is not the id of a token", r.token)
 	}
 	if ch.WantLogProb {
-		ch.logProb = float64(raw[ch.token]) - sampling.LogSumExp(raw)
+		r.logProb = float64(raw[r.token]) - sampling.LogSumExp(raw)
 	}
 	return nil
 }

@@ -22,8 +22,8 @@ type healBeam struct {
 	sequence *kvcache.Sequence
 }
 
-// healPair is a beam with one more token.
-type healPair struct {
+// healCandidate is a beam with one more token.
+type healCandidate struct {
 	beam    int
 	token   indexedToken
 	logProb float64
@@ -69,7 +69,7 @@ func (h *healSearch) run(ctx context.Context, unstable string) (healBeam, error)
 }
 
 // score evaluates the open beams and returns the pairs that beat the best finished one.
-func (h *healSearch) score(ctx context.Context) ([]healPair, error) {
+func (h *healSearch) score(ctx context.Context) ([]healCandidate, error) {
 	s, depth := h.sampler, len(h.open[0].tokens)
 	// A beam has its own copy of the page where the prompt ends, and of those after it.
 	if n := int64(len(h.open)); n > 1 && n*s.cache.Bytes(min(depth+backend.PageTokens, s.context)) > s.cacheBudget {
@@ -84,19 +84,12 @@ func (h *healSearch) score(ctx context.Context) ([]healPair, error) {
 		tokens := slices.Concat(h.prompt[min(from, len(h.prompt)):], beam.tokens[max(from-len(h.prompt), 0):])
 		inputs[i] = kvcache.Input{Sequence: beam.sequence, Tokens: tokens, Logits: 1}
 	}
-	var pairs []healPair
+	var pairs []healCandidate
 	err := s.cache.Forward(ctx, inputs, func(output kvcache.Output) error {
-		logits, err := output.Logits()
-		if err != nil {
+		return output.EachRow(func(i int, logits []float32) (err error) {
+			pairs, err = h.appendPairs(pairs, output.Rows[i].Input, logits)
 			return err
-		}
-		size := s.vocabulary.size
-		for i, row := range output.Rows {
-			if pairs, err = h.appendPairs(pairs, row.Input, logits[i*size:][:size]); err != nil {
-				return err
-			}
-		}
-		return nil
+		})
 	})
 	return pairs, err
 }
@@ -120,7 +113,7 @@ func (h *healSearch) moveWindow(ctx context.Context, start int) error {
 	return nil
 }
 
-func (h *healSearch) appendPairs(pairs []healPair, beam int, logits []float32) ([]healPair, error) {
+func (h *healSearch) appendPairs(pairs []healCandidate, beam int, logits []float32) ([]healCandidate, error) {
 	// The softmax is over the whole vocabulary, not over what is allowed.
 	total := sampling.LogSumExp(logits)
 	if math.IsNaN(total) || math.IsInf(total, 0) {
@@ -135,7 +128,7 @@ func (h *healSearch) appendPairs(pairs []healPair, beam int, logits []float32) (
 	}
 	for _, token := range tokens {
 		if logProb := h.open[beam].logProb + (float64(logits[token.id]) - total); logProb > h.best.logProb {
-			pairs = append(pairs, healPair{beam, token, logProb})
+			pairs = append(pairs, healCandidate{beam, token, logProb})
 		}
 	}
 	return pairs, nil
@@ -143,8 +136,8 @@ func (h *healSearch) appendPairs(pairs []healPair, beam int, logits []float32) (
 
 // advance makes beams of the best pairs. It stops at one that finishes, since a
 // token can only lower the probability of those behind it.
-func (h *healSearch) advance(pairs []healPair) {
-	slices.SortFunc(pairs, func(a, b healPair) int {
+func (h *healSearch) advance(pairs []healCandidate) {
+	slices.SortFunc(pairs, func(a, b healCandidate) int {
 		return cmp.Or(cmp.Compare(b.logProb, a.logProb), cmp.Compare(a.beam, b.beam), cmp.Compare(a.token.id, b.token.id))
 	})
 	var next []healBeam

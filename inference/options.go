@@ -3,7 +3,6 @@ package inference
 import (
 	"errors"
 	"fmt"
-	"reflect"
 	"slices"
 
 	"gorgonia.org/tensor"
@@ -15,8 +14,6 @@ import (
 // ErrBadOption marks an error in the options, as against one in a prompt, the
 // model or the device.
 var ErrBadOption = errors.New("bad option")
-
-const maxSequences = sampling.MaxSequences
 
 // Overflow says what happens when a sequence outgrows the model's context.
 type Overflow string
@@ -133,14 +130,6 @@ func (o Options) Validate() error {
 		return badOption("the overflow policy must be slide, shift or stop, not %q", o.Overflow)
 	}
 	return nil
-}
-
-// needsHost reports whether the options ask for more than a device's sampler does.
-func (o *Options) needsHost() bool {
-	defaults := DefaultOptions()
-	return o.Adjust != nil || o.Choose != nil || slices.ContainsFunc(sampling.Options, func(option sampling.Option) bool {
-		return !option.OnDevice && !reflect.DeepEqual(option.Get(o), option.Get(&defaults))
-	})
 }
 
 func badOption(format string, args ...any) error {

@@ -205,8 +205,8 @@ func (s *Sampler) emptyResults(prompts [][]int32, o Options) ([]Result, error) {
 		return nil, err
 	}
 	switch {
-	case len(prompts) > maxSequences/o.Samples:
-		return nil, badOption("%d prompts with %d samples each make over %d sequences; split them up", len(prompts), o.Samples, maxSequences)
+	case len(prompts) > sampling.MaxSequences/o.Samples:
+		return nil, badOption("%d prompts with %d samples each make over %d sequences; split them up", len(prompts), o.Samples, sampling.MaxSequences)
 	case len(o.Seeds) > 1 && len(o.Seeds) != len(prompts):
 		return nil, badOption("there are %d seeds for %d prompts; give one for all or one for each", len(o.Seeds), len(prompts))
 	case len(o.Stop) > 0 && s.vocabulary.tokenizer == nil:

@@ -199,7 +199,7 @@ func TestBadOptionsAreErrors(t *testing.T) {
 		"no penalty":           func(o *Options) { o.RepetitionPenalty = 0 },
 		"NaN penalty":          func(o *Options) { o.RepetitionPenalty = math.NaN() },
 		"no samples":           func(o *Options) { o.Samples = 0 },
-		"too many sequences":   func(o *Options) { o.Samples = maxSequences },
+		"too many sequences":   func(o *Options) { o.Samples = sampling.MaxSequences },
 		"three seeds":          func(o *Options) { o.Seeds = []uint64{1, 2, 3} },
 		"stop without text":    func(o *Options) { o.Stop = []string{"x"} },
 		"unknown overflow":     func(o *Options) { o.Overflow = "wrap" },

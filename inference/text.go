@@ -2,7 +2,8 @@ package inference
 
 import (
 	"strings"
-	"unicode/utf8"
+
+	"github.com/minigpt-go/minigpt/internal/base/human"
 )
 
 // textStream gathers a sequence's text, and settles the part of it that can turn
@@ -32,7 +33,7 @@ func (t *textStream) add(piece string) (stopped bool) {
 		for _, stop := range t.stops {
 			safe = min(safe, partialMatch(pending, stop))
 		}
-		safe = wholeCharacters(pending[:safe])
+		safe = human.WholeCharacters(pending[:safe])
 	}
 	t.end += safe
 	return stopped
@@ -45,15 +46,4 @@ func partialMatch(text, stop string) int {
 		at++
 	}
 	return at
-}
-
-// wholeCharacters is the length of text without a last character that more
-// bytes could complete.
-func wholeCharacters(text string) int {
-	for at := max(len(text)-utf8.UTFMax+1, 0); at < len(text); at++ {
-		if !utf8.FullRuneInString(text[at:]) {
-			return at
-		}
-	}
-	return len(text)
 }

@@ -16,9 +16,9 @@ const maxTreeCacheBytes = 1 << 30
 
 // treePath is a node with what the search needs to go on from it.
 type treePath struct {
-	node         *TreeNode
-	parent       *treePath
-	depth, birth int
+	node          *TreeNode
+	parent        *treePath
+	depth, serial int
 	// open says that the node has yet to be evaluated, and openChildren how many
 	// of its children have.
 	open         bool
@@ -31,7 +31,7 @@ type treePath struct {
 // likelierPath puts a node after its parent and its elder siblings even when they
 // tie, so that any leading part of the order is a tree.
 func likelierPath(a, b *treePath) int {
-	return cmp.Or(cmp.Compare(b.node.LogProb, a.node.LogProb), cmp.Compare(a.birth, b.birth))
+	return cmp.Or(cmp.Compare(b.node.LogProb, a.node.LogProb), cmp.Compare(a.serial, b.serial))
 }
 
 // treeSearch keeps the MaxNodes likeliest nodes seen so far, and evaluates the
@@ -44,13 +44,13 @@ type treeSearch struct {
 
 	root *treePath
 	// paths are all nodes but the root, in order after each prune.
-	paths  []*treePath
-	births int
+	paths   []*treePath
+	created int
 	// floor is the log probability that a new node must beat.
 	floor float64
 	// promptPages were in use before any path had its own.
 	promptPages int
-	next        nextTokens
+	next        softmax
 }
 
 func (t *treeSearch) run(ctx context.Context) error {
@@ -142,12 +142,8 @@ func (t *treeSearch) attach(batch []*treePath) []kvcache.Input {
 func (t *treeSearch) evaluate(ctx context.Context, batch []*treePath, inputs []kvcache.Input) error {
 	vocabulary, nextSort := t.sampler.vocabulary, 2*t.options.MaxNodes
 	err := t.sampler.cache.Forward(ctx, inputs, func(output kvcache.Output) error {
-		logits, err := output.Logits()
-		if err != nil {
-			return err
-		}
-		for i, row := range output.Rows {
-			p, own := batch[row.Input], logits[i*vocabulary.size:][:vocabulary.size]
+		return output.EachRow(func(i int, own []float32) error {
+			p := batch[output.Rows[i].Input]
 			vocabulary.maskUnused(own)
 			if err := t.next.read(own, t.options.Temperature); err != nil {
 				return fmt.Errorf("at token %d: %w", len(t.tree.PromptTokenIDs)+p.depth+1, err)
@@ -161,8 +157,8 @@ func (t *treeSearch) evaluate(ctx context.Context, batch []*treePath, inputs []k
 				t.sort()
 				nextSort = len(t.paths) + t.options.MaxNodes
 			}
-		}
-		return nil
+			return nil
+		})
 	})
 	t.prune()
 	for _, p := range batch {
@@ -189,8 +185,8 @@ func (t *treeSearch) branch(p *treePath) {
 		if slices.Contains(vocabulary.eos, token.id) {
 			node.FinishReason = FinishEOS
 		}
-		t.births++
-		child := &treePath{node: node, parent: p, depth: p.depth + 1, birth: t.births}
+		t.created++
+		child := &treePath{node: node, parent: p, depth: p.depth + 1, serial: t.created}
 		if child.open = len(t.tree.PromptTokenIDs)+child.depth <= t.sampler.context; child.open {
 			p.openChildren++
 		}

@@ -11,22 +11,22 @@ import (
 // them would not move the eleventh digit of a probability.
 const (
 	negligibleGap = 40
-	decaySteps    = 64
+	expNegSteps   = 64
 )
 
-var decayTable = func() (table [negligibleGap * decaySteps]float64) {
+var expNegTable = func() (table [negligibleGap * expNegSteps]float64) {
 	for i := range table {
-		table[i] = math.Exp(-float64(i) / decaySteps)
+		table[i] = math.Exp(-float64(i) / expNegSteps)
 	}
 	return table
 }()
 
-// decay is e^-gap for 0 ≤ gap < negligibleGap, to 8 digits. Each node needs one for
+// expNeg is e^-gap for 0 ≤ gap < negligibleGap, to 8 digits. Each node needs one for
 // each token, and math.Exp is several times slower.
-func decay(gap float64) float64 {
-	step := int(gap * decaySteps)
-	r := float64(step)/decaySteps - gap
-	return decayTable[step] * (1 + r + r*r*(1./2+r*(1./6)))
+func expNeg(gap float64) float64 {
+	step := int(gap * expNegSteps)
+	r := float64(step)/expNegSteps - gap
+	return expNegTable[step] * (1 + r + r*r*(1./2+r*(1./6)))
 }
 
 type likelyToken struct {
@@ -34,17 +34,17 @@ type likelyToken struct {
 	probability float64
 }
 
-// nextTokens is the softmax of one row of logits, which it never stores.
-type nextTokens struct {
+// softmax is the distribution of one row of logits, which it never stores.
+type softmax struct {
 	logits []float32
 	best   int32
-	// A token's weight is decay((logits[best]-logit) * coldness), out of total.
-	coldness, total float64
-	entropy         float64
-	likely          []likelyToken
+	// A token's weight is expNeg((logits[best]-logit) * invTemperature), out of total.
+	invTemperature, total float64
+	entropy               float64
+	likely                []likelyToken
 }
 
-func (n *nextTokens) read(logits []float32, temperature float64) error {
+func (n *softmax) read(logits []float32, temperature float64) error {
 	best, top := 0, float32(math.Inf(-1))
 	for id, logit := range logits {
 		// NaN takes this branch too.
@@ -57,15 +57,15 @@ func (n *nextTokens) read(logits []float32, temperature float64) error {
 	if math.IsNaN(float64(top)) || math.IsInf(float64(top), 0) {
 		return errors.New("the model's logits are not finite; check its weights")
 	}
-	n.logits, n.best, n.coldness, n.total, n.entropy = logits, int32(best), 1/temperature, 1, 0
+	n.logits, n.best, n.invTemperature, n.total, n.entropy = logits, int32(best), 1/temperature, 1, 0
 	if n.greedy() {
 		return nil
 	}
 	var total, gaps float64
-	largest, coldness := float64(top), n.coldness
+	largest, invTemperature := float64(top), n.invTemperature
 	for _, logit := range logits {
-		if gap := (largest - float64(logit)) * coldness; gap < negligibleGap {
-			weight := decay(gap)
+		if gap := (largest - float64(logit)) * invTemperature; gap < negligibleGap {
+			weight := expNeg(gap)
 			total += weight
 			gaps += weight * gap
 		}
@@ -74,19 +74,19 @@ func (n *nextTokens) read(logits []float32, temperature float64) error {
 	return nil
 }
 
-func (n *nextTokens) greedy() bool { return math.IsInf(n.coldness, 0) }
+func (n *softmax) greedy() bool { return math.IsInf(n.invTemperature, 0) }
 
 // above returns the tokens strictly above the threshold, the likeliest first and ties
 // by lowest id, or else the likeliest alone. The next call overwrites them.
-func (n *nextTokens) above(threshold float64) []likelyToken {
+func (n *softmax) above(threshold float64) []likelyToken {
 	n.likely = n.likely[:0]
 	if !n.greedy() && 1/n.total > threshold {
 		// The margin leaves the close calls to the exact test.
 		widest := min(1e-6-math.Log(threshold*n.total), negligibleGap)
-		largest, coldness := float64(n.logits[n.best]), n.coldness
+		largest, invTemperature := float64(n.logits[n.best]), n.invTemperature
 		for id, logit := range n.logits {
-			if gap := (largest - float64(logit)) * coldness; gap < widest {
-				if probability := decay(gap) / n.total; probability > threshold {
+			if gap := (largest - float64(logit)) * invTemperature; gap < widest {
+				if probability := expNeg(gap) / n.total; probability > threshold {
 					n.likely = append(n.likely, likelyToken{int32(id), probability})
 				}
 			}

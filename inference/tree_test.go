@@ -246,7 +246,7 @@ func TestTreeFailsCleanly(t *testing.T) {
 	}
 	nan, inf := float32(math.NaN()), float32(math.Inf(1))
 	for _, logits := range [][]float32{{nan, 1}, {1, nan, 2}, {1, inf}, {-inf, -inf}} {
-		if new(nextTokens).read(logits, 1) == nil {
+		if new(softmax).read(logits, 1) == nil {
 			t.Errorf("%v was accepted", logits)
 		}
 	}
@@ -254,8 +254,8 @@ func TestTreeFailsCleanly(t *testing.T) {
 
 func TestDecayHasEightDigits(t *testing.T) {
 	for gap := 0.0; gap < negligibleGap; gap += 0.00137 {
-		if got, want := decay(gap), math.Exp(-gap); math.Abs(got/want-1) > 1e-8 {
-			t.Fatalf("decay(%v) = %v, want %v", gap, got, want)
+		if got, want := expNeg(gap), math.Exp(-gap); math.Abs(got/want-1) > 1e-8 {
+			t.Fatalf("expNeg(%v) = %v, want %v", gap, got, want)
 		}
 	}
 }

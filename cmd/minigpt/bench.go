@@ -53,9 +53,7 @@ no files. It takes about a minute.`,
 	}
 	device.register(cmd)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object")
-	for _, newCommand := range benchmarks {
-		cmd.AddCommand(newCommand(s))
-	}
+	cmd.AddCommand(newBenchGenerateCommand(s), newBenchSampleCommand(s), newBenchTokenizeCommand(s), newBenchTrainCommand(s))
 	return cmd
 }
 

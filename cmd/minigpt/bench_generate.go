@@ -12,8 +12,6 @@ import (
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 )
 
-func init() { benchmarks = append(benchmarks, newBenchGenerateCommand) }
-
 const maxBenchBatch = 4096
 
 type benchGenerateOptions struct {

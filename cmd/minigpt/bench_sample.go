@@ -13,8 +13,6 @@ import (
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 )
 
-func init() { benchmarks = append(benchmarks, newBenchSampleCommand) }
-
 type benchSampleOptions struct {
 	bench.SampleSource
 	work   bench.SampleWork

@@ -10,8 +10,6 @@ import (
 	"github.com/minigpt-go/minigpt/internal/base/human"
 )
 
-func init() { benchmarks = append(benchmarks, newBenchTokenizeCommand) }
-
 type benchTokenizeOptions struct {
 	model  modelFlags
 	device deviceFlags

@@ -13,8 +13,6 @@ import (
 	"github.com/minigpt-go/minigpt/training"
 )
 
-func init() { benchmarks = append(benchmarks, newBenchTrainCommand) }
-
 type benchTrainOptions struct {
 	config configFlags
 	device deviceFlags

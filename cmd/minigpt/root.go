@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// A command's file adds its constructor to one of these lists.
-var commands, benchmarks []func(*streams) *cobra.Command
+// A command's file adds its constructor to this list.
+var commands []func(*streams) *cobra.Command
 
 func newRootCommand(s *streams) *cobra.Command {
 	root := newGroup(&cobra.Command{

@@ -60,3 +60,14 @@ func escape(text, spared string) string {
 	}
 	return out.String()
 }
+
+// WholeCharacters is the length of text without a last character that more
+// bytes could complete.
+func WholeCharacters(text string) int {
+	for at := max(len(text)-utf8.UTFMax+1, 0); at < len(text); at++ {
+		if !utf8.FullRuneInString(text[at:]) {
+			return at
+		}
+	}
+	return len(text)
+}

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"time"
 
@@ -13,10 +14,7 @@ import (
 func Bandwidth(device backend.Backend) (float64, error) {
 	const bytes = 1 << 30
 	if host, ok := device.(backend.Host); ok {
-		if memory := host.Info().MemoryBytes; memory > 0 {
-			return hostBandwidth(host, int(min(bytes, memory/4)))
-		}
-		return hostBandwidth(host, bytes)
+		return hostBandwidth(host, int(min(bytes, cmp.Or(host.Info().MemoryBytes/4, bytes))))
 	}
 	array, err := backend.NewTensor(device, 1, bytes/4, dtype.F32)
 	if err != nil {
@@ -139,4 +137,24 @@ func bestRate(times int, minTime time.Duration, amount float64, work func() erro
 // for each parameter, and for each value that it attends to.
 func TrainingFLOPS(config training.Config, speed training.Speed) float64 {
 	return 6 * (float64(speed.Parameters) + float64(config.Layers*config.ContextLength*config.Width)) * speed.TokensPerSecond
+}
+
+// timed returns how long work takes, which on a coarse clock is still not 0.
+func timed(work func() error) (time.Duration, error) {
+	start := time.Now()
+	err := work()
+	return max(time.Since(start), 1), err
+}
+
+// fillNormal fills values with scale × normal noise.
+func fillNormal(values []float32, scale float64, source rand.Source) {
+	random := rand.New(source)
+	for i := range values {
+		values[i] = float32(scale * random.NormFloat64())
+	}
+}
+
+func onCPU(device backend.Backend) bool {
+	_, ok := device.(backend.Host)
+	return ok
 }

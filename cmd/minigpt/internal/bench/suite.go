@@ -1,6 +1,10 @@
+// Package bench holds the measurements of "minigpt bench". A [Plan] runs one of each,
+// and sets it against the device's ceilings: its [Bandwidth] and its [Arithmetic]. On the
+// CPU each of those two takes about a second, and up to a gibibyte.
 package bench
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -106,12 +110,12 @@ func (b *suite) measureDevice() (err error) {
 		typ = dtype.F32
 	}
 	if b.Bandwidth == 0 {
-		if b.Bandwidth, err = Bandwidth(device); err != nil {
-			return err
+		if b.Bandwidth, err = Bandwidth(device); err == nil {
+			b.Arithmetic, err = Arithmetic(device, typ)
 		}
-		if b.Arithmetic, err = Arithmetic(device, typ); err != nil {
-			return err
-		}
+	}
+	if err != nil {
+		return err
 	}
 	if err := b.add(Row{Name: bandwidthCeiling, Work: "Bandwidth: reading a large array", Value: b.Bandwidth / 1e9, Unit: "GB/s"}); err != nil {
 		return err
@@ -154,32 +158,7 @@ func (b *suite) generate(ctx context.Context, weights string) error {
 		return err
 	}
 	defer m.Close()
-	if err := b.prefill(ctx, m, weights); err != nil {
-		return err
-	}
-	for _, batch := range []int{1, 8} {
-		if err := b.decode(ctx, m, weights, batch); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// speed generates with a new sampler, whose cache holds nothing of an earlier run.
-func (b *suite) speed(ctx context.Context, m *model.Model, work Generation) (GenerationSpeed, error) {
-	sampler, err := inference.NewSampler(m, nil, b.device)
-	if err != nil {
-		return GenerationSpeed{}, err
-	}
-	defer sampler.Close()
-	return work.Measure(ctx, sampler, b.device, m.Config().VocabularySize)
-}
-
-func (b *suite) prefill(ctx context.Context, m *model.Model, weights string) error {
-	rate, err := b.median(func() (float64, error) {
-		speed, err := b.speed(ctx, m, Generation{PromptTokens: b.PromptTokens, Batch: 1})
-		return speed.Prefill, err
-	})
+	rate, err := b.generationRate(ctx, m, Generation{PromptTokens: b.PromptTokens, Batch: 1})
 	if err != nil {
 		return err
 	}
@@ -194,21 +173,38 @@ func (b *suite) prefill(ctx context.Context, m *model.Model, weights string) err
 		perToken := 2 * float64(c.Parameters()-int64(c.VocabularySize*c.Width)+int64(c.Layers*b.PromptTokens*c.Width))
 		row.Ceiling, row.Share = arithmeticCeiling, perToken*rate/b.Arithmetic
 	}
-	return b.add(row)
+	err = b.add(row)
+	for _, batch := range []int{1, 8} {
+		if err == nil {
+			err = b.decode(ctx, m, weights, batch)
+		}
+	}
+	return err
 }
 
 func (b *suite) decode(ctx context.Context, m *model.Model, weights string, batch int) error {
 	work := Generation{PromptTokens: 16, NewTokens: b.NewTokens, Batch: batch}
-	rate, err := b.median(func() (float64, error) {
-		speed, err := b.speed(ctx, m, work)
-		return speed.Decode, err
-	})
+	rate, err := b.generationRate(ctx, m, work)
 	if err != nil {
 		return err
 	}
 	return b.add(Row{
 		Name: fmt.Sprintf("decode-%s-batch-%d", weights, batch), Work: fmt.Sprintf("Decode %s, %s, batch %d", b.ModelName, weights, batch),
 		Value: rate, Unit: "tokens/s", Ceiling: bandwidthCeiling, Share: work.BytesPerToken(m, b.device) * rate / b.Bandwidth,
+	})
+}
+
+// generationRate is the median speed of decoding or, where there is none, of the prefill.
+// Each run has a new sampler, whose cache holds nothing of an earlier one.
+func (b *suite) generationRate(ctx context.Context, m *model.Model, work Generation) (float64, error) {
+	return b.median(func() (float64, error) {
+		sampler, err := inference.NewSampler(m, nil, b.device)
+		if err != nil {
+			return 0, err
+		}
+		defer sampler.Close()
+		speed, err := work.Measure(ctx, sampler, b.device, m.Config().VocabularySize)
+		return cmp.Or(speed.Decode, speed.Prefill), err
 	})
 }
 

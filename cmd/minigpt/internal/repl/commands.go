@@ -110,7 +110,7 @@ func complete(line string) (words []string) {
 		words = settings
 	case "/set overflow", "/overflow":
 		words = []string{"shift", "slide", "stop"}
-	case "/stats", "/set heal", "/set ignore-eos", "/ignore-eos", "/set no-cache", "/no-cache":
+	case "/stats":
 		words = []string{"on", "off"}
 	case "/save", "/load":
 		dir, _ := filepath.Split(last)
@@ -121,6 +121,13 @@ func complete(line string) (words []string) {
 				name += "/"
 			}
 			words = append(words, name)
+		}
+	default:
+		for _, option := range new(Session).settings() {
+			// /heal is a command, not short for /set heal.
+			if _, ok := option.value.(*bool); ok && (before == "/set "+option.name || before == "/"+option.name && before != "/heal") {
+				words = []string{"on", "off"}
+			}
 		}
 	}
 	words = slices.DeleteFunc(words, func(word string) bool { return !strings.HasPrefix(word, last) })

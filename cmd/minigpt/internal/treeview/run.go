@@ -5,7 +5,6 @@ package treeview
 import (
 	"fmt"
 	"math"
-	"unicode/utf8"
 
 	"github.com/minigpt-go/minigpt/inference"
 	"github.com/minigpt-go/minigpt/internal/base/human"
@@ -42,19 +41,8 @@ func piece(n *inference.TreeNode, held string) (text, stillHeld string) {
 	if len(n.Children) == 0 {
 		return text, ""
 	}
-	end := wholeCharacters(text)
+	end := human.WholeCharacters(text)
 	return text[:end], text[end:]
-}
-
-// wholeCharacters is the length of text without a last character that more bytes
-// could complete.
-func wholeCharacters(text string) int {
-	for at := max(len(text)-utf8.UTFMax+1, 0); at < len(text); at++ {
-		if !utf8.FullRuneInString(text[at:]) {
-			return at
-		}
-	}
-	return len(text)
 }
 
 // percent keeps two digits down to one in a million, and says 100% only of certainty.

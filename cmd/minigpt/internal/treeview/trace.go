@@ -27,7 +27,7 @@ func Trace(w io.Writer, tree *inference.Tree) error {
 		fmt.Fprintf(out, "\nStep %d\n", step)
 		var next []path
 		for _, p := range open {
-			fmt.Fprintf(out, "  Text so far: %s\n    Entropy: %s\n", quote(p.text[:wholeCharacters(p.text)]), entropy(p.node))
+			fmt.Fprintf(out, "  Text so far: %s\n    Entropy: %s\n", quote(p.text[:human.WholeCharacters(p.text)]), entropy(p.node))
 			kind := "Linear"
 			if p.node.IsBranchPoint() {
 				kind = "Branching"

@@ -4,18 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-)
 
-// Architecture is a family of transformers.
-type Architecture string
-
-// The architectures.
-const (
-	// GPT2 has learned positions, LayerNorm and a GELU feed-forward network.
-	GPT2 Architecture = "gpt2"
-	// Llama has rotary positions, RMSNorm, grouped queries and a SwiGLU
-	// feed-forward network. Qwen2 and SmolLM2 are of this kind.
-	Llama Architecture = "llama"
+	"github.com/minigpt-go/minigpt/internal/base/human"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
 )
 
 // The limits lie above every published model, and keep sizes from overflowing.
@@ -52,54 +43,37 @@ type Config struct {
 	// BOS is the id that starts a text, if any, and EOS those that end one.
 	BOS, EOS []int32
 
-	variant variant
-}
-
-// variant holds what sets published models of one architecture apart. The zero
-// value is the plain architecture.
-type variant struct {
+	modelType   string // empty for the architecture's first family
 	normEpsilon float64
-	exactGELU   bool
-	rope        rope
-	// qwen2 has biases on the query, key and value projections alone.
-	qwen2 bool
-	// Llama switches the biases of its two sub-layers separately.
-	noAttentionBias, noMLPBias bool
-}
-
-// biases says which linear layers have one.
-type biases struct{ qkv, attentionOut, mlp bool }
-
-func (c Config) biases() biases {
-	switch {
-	case !c.Bias || c.Architecture == GPT2:
-		return biases{c.Bias, c.Bias, c.Bias}
-	case c.variant.qwen2:
-		return biases{qkv: true}
-	}
-	return biases{!c.variant.noAttentionBias, !c.variant.noAttentionBias, !c.variant.noMLPBias}
+	// variant holds what sets the published models of a family apart, in a type of the family's.
+	variant any
 }
 
 // withDefaults returns a copy that shares no memory with c.
 func (c Config) withDefaults() Config {
 	c.KVHeads = cmp.Or(c.KVHeads, c.Heads)
 	c.HeadDim = cmp.Or(c.HeadDim, c.Width/max(c.Heads, 1))
-	if c.Architecture == GPT2 {
-		c.MLPWidth = cmp.Or(c.MLPWidth, 4*c.Width)
-	} else {
-		c.MLPWidth = cmp.Or(c.MLPWidth, (8*c.Width+95)/96*32)
+	c.normEpsilon = cmp.Or(c.normEpsilon, 1e-5)
+	if complete := c.family().complete; complete != nil {
+		complete(&c)
 	}
-	c.variant.qwen2 = c.variant.qwen2 && c.Bias // without its biases, Qwen2 is plain Llama
-	c.variant.normEpsilon = cmp.Or(c.variant.normEpsilon, 1e-5)
-	c.variant.rope.theta = cmp.Or(c.variant.rope.theta, defaultRoPETheta)
+	c.modelType = c.family().modelType
 	c.BOS, c.EOS = slices.Clone(c.BOS), slices.Clone(c.EOS)
 	return c
 }
 
+func (c Config) attention() backend.AttentionSpec {
+	return backend.AttentionSpec{Heads: c.Heads, KVHeads: c.KVHeads, HeadDim: c.HeadDim}
+}
+
 // Validate reports the first thing that keeps c from describing a model.
 func (c Config) Validate() error {
-	if c.Architecture != GPT2 && c.Architecture != Llama {
-		return fmt.Errorf("the architecture must be %s or %s, not %q", GPT2, Llama, c.Architecture)
+	if c.family().modelType == "" {
+		var known []Architecture
+		for _, f := range families() {
+			known = append(known, f.architecture)
+		}
+		return fmt.Errorf("the architecture must be %s, not %q", human.Or(slices.Compact(known)), c.Architecture)
 	}
 	c = c.withDefaults()
 	if err := cmp.Or(
@@ -137,13 +111,8 @@ func (c Config) validateHeads() error {
 	case c.Heads%c.KVHeads != 0:
 		return fmt.Errorf("the number of heads (%d) must be a multiple of the number of key-value heads (%d)",
 			c.Heads, c.KVHeads)
-	case c.Architecture == GPT2 && (c.KVHeads != c.Heads || c.HeadDim != c.Width/c.Heads):
-		return fmt.Errorf("%s has no choice of key-value heads or head dimension; leave them at 0 or use %s", GPT2, Llama)
-	case c.Architecture == Llama && c.HeadDim%2 != 0:
-		return fmt.Errorf("rotary positions need an even head dimension, not %d; change the width or the number of heads",
-			c.HeadDim)
 	}
-	return checkSize("head dimension", c.HeadDim, maxHeadDim)
+	return cmp.Or(c.family().validate(c), checkSize("head dimension", c.HeadDim, maxHeadDim))
 }
 
 func checkSize(name string, value, limit int) error {
@@ -155,28 +124,12 @@ func checkSize(name string, value, limit int) error {
 
 // Parameters counts the weights of a valid Config without making them. Tied
 // embeddings count once.
-func (c Config) Parameters() int64 {
-	c = c.withDefaults()
-	width, hidden := int64(c.Width), int64(c.MLPWidth)
-	queries, keys := int64(c.Heads)*int64(c.HeadDim), int64(c.KVHeads)*int64(c.HeadDim)
-	has := c.biases()
-	linear := func(inputs, outputs int64, bias bool) int64 {
-		if bias {
-			inputs++
-		}
-		return inputs * outputs
+func (c Config) Parameters() (count int64) {
+	if c.family().define == nil || c.Layers > maxLayers {
+		return 0
 	}
-
-	embeddings := int64(c.VocabularySize) * width
-	if !c.TiedEmbeddings {
-		embeddings *= 2
+	for _, p := range define(c.withDefaults()).Params {
+		count += int64(p.Len())
 	}
-	norm, expanded := width, 2*hidden
-	if c.Architecture == GPT2 {
-		embeddings += int64(c.ContextLength) * width
-		norm, expanded = linear(1, width, c.Bias), hidden
-	}
-	attention := linear(width, queries+2*keys, has.qkv) + linear(queries, width, has.attentionOut)
-	mlp := linear(width, expanded, has.mlp) + linear(hidden, width, has.mlp)
-	return embeddings + int64(c.Layers)*(norm+attention+norm+mlp) + norm
+	return count
 }

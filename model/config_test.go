@@ -38,7 +38,7 @@ func TestParametersOfPublishedModels(t *testing.T) {
 		134_515_008: {Architecture: Llama, VocabularySize: 49152, Width: 576, Layers: 30, Heads: 9, KVHeads: 3},
 		494_032_768: {
 			Architecture: Llama, VocabularySize: 151936, Width: 896, Layers: 24, Heads: 14, KVHeads: 2, MLPWidth: 4864,
-			Bias: true, variant: variant{qwen2: true},
+			Bias: true, variant: llamaVariant{noOutputBias: true, noMLPBias: true},
 		},
 		3_212_749_824: {Architecture: Llama, VocabularySize: 128256, Width: 3072, Layers: 28, Heads: 24, KVHeads: 8},
 	} {

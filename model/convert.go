@@ -10,19 +10,17 @@ import (
 // typeFor is the type that p takes in a model of the given type.
 func (c Config) typeFor(p *graph.Param, typ dtype.Type) dtype.Type {
 	switch {
-	case typ != dtype.Int8:
+	case !typ.Quantised():
 		return typ
-	case len(p.Shape) == 1:
+	case !p.Role.IsMatrix():
 		return dtype.F32
-	case c.Architecture == GPT2 && !p.Transposed:
-		// The embeddings and the head. A few of the head's inputs are so large that
-		// rounding their weights to int8 would cost GPT-2 several per cent of perplexity.
+	case slices.Contains(c.family().unquantised, p.Role):
 		return dtype.F16
 	}
 	return typ
 }
 
-// outputsByInputs is p's shape with a row for each output, as int8 always has it.
+// outputsByInputs is p's shape with a row for each output, as a quantised matrix always has it.
 func outputsByInputs(p *graph.Param) (rows, cols int) {
 	rows, cols = p.Dims()
 	if p.Transposed {
@@ -33,22 +31,23 @@ func outputsByInputs(p *graph.Param) (rows, cols int) {
 
 func sizeOf(p *graph.Param) int { return p.Type.MatrixSize(outputsByInputs(p)) }
 
-// chunkLength keeps each block of an int8 matrix within one chunk.
+// chunkLength keeps each block of a quantised matrix within one chunk.
 func chunkLength(p *graph.Param) int {
-	if p.Type != dtype.Int8 {
+	if !p.Type.Quantised() {
 		return chunkElements
 	}
-	unit := dtype.PanelRows * p.Shape[1]
+	rows, cols := p.Type.Block()
 	if p.Transposed {
-		unit = dtype.BlockCols * p.Shape[1]
+		rows = cols
 	}
+	unit := rows * p.Shape[1]
 	return max(1, chunkElements/unit) * unit
 }
 
-// finishInt8 records that the int8 matrices, now filled, are no longer transposed.
-func finishInt8(params []*graph.Param) {
+// finishQuantising records that the quantised matrices, now filled, are no longer transposed.
+func finishQuantising(params []*graph.Param) {
 	for _, p := range params {
-		if p.Type == dtype.Int8 && p.Transposed {
+		if p.Type.Quantised() && p.Transposed {
 			p.Transposed = false
 			slices.Reverse(p.Shape)
 		}
@@ -76,8 +75,8 @@ func (c *converter) fill(part chunk, from dtype.Type, read func([]byte) error) e
 	}
 	from.Decode(wide, raw)
 	rows, cols := outputsByInputs(part.Param)
-	switch matrix := (dtype.Int8Matrix{Data: part.Data, Rows: rows, Cols: cols}); {
-	case part.Type != dtype.Int8:
+	switch matrix := (dtype.Matrix{Type: part.Type, Data: part.Data, Rows: rows, Cols: cols}); {
+	case !part.Type.Quantised():
 		part.Type.Encode(part.bytes(), wide)
 	case part.Transposed:
 		matrix.SetColumns(part.start/rows, wide)

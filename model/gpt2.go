@@ -1,12 +1,30 @@
 package model
 
 import (
+	"cmp"
 	"fmt"
 
 	"gorgonia.org/gorgonia"
 
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/internal/compute/graph"
 )
+
+// GPT2 has learned positions, LayerNorm and a GELU feed-forward network.
+const GPT2 Architecture = "gpt2"
+
+var gpt2Family = family{
+	modelType: "gpt2", architecture: GPT2, class: "GPT2LMHeadModel",
+	decode: decodeGPT2, encode: encodeGPT2, validate: validateGPT2, define: defineGPT2,
+	complete: func(c *Config) {
+		c.MLPWidth, c.variant = cmp.Or(c.MLPWidth, 4*c.Width), variantOf[gpt2Variant](*c)
+	},
+	transposed: true, storesBiases: true,
+	// A few of the head's inputs are so large that int8 would cost several per cent of perplexity.
+	unquantised: []graph.Role{graph.Embedding, graph.Head},
+}
+
+type gpt2Variant struct{ exactGELU bool }
 
 // gpt2 is the model of "Language Models are Unsupervised Multitask Learners"
 // (Radford et al., 2019).
@@ -34,7 +52,7 @@ type gpt2Layer struct {
 type gpt2Attention struct {
 	norm     graph.Norm
 	qkv, out graph.Dense
-	heads    graph.Heads
+	heads    backend.AttentionSpec
 }
 
 func (a gpt2Attention) apply(b *graph.Builder, x *gorgonia.Node) *gorgonia.Node {
@@ -53,8 +71,7 @@ func (m gpt2MLP) apply(b *graph.Builder, x *gorgonia.Node) *gorgonia.Node {
 	return b.Linear(hidden, m.down)
 }
 
-// newGPT2 declares the parameters under the names that transformers gives them.
-func newGPT2(c Config, d *declarations) gpt2 {
+func defineGPT2(c Config, d *declarations) forward {
 	m := gpt2{
 		tokens:    d.embedding("transformer.wte", c.VocabularySize),
 		positions: d.embedding("transformer.wpe", c.ContextLength),
@@ -66,17 +83,79 @@ func newGPT2(c Config, d *declarations) gpt2 {
 				norm:  d.norm(prefix+"ln_1", c.Bias),
 				qkv:   d.dense(prefix+"attn.c_attn", c.Width, 3*c.Width, c.Bias),
 				out:   d.residualDense(prefix+"attn.c_proj", c.Width, c.Bias),
-				heads: graph.Heads{Query: c.Heads, KV: c.Heads, Dim: c.HeadDim},
+				heads: c.attention(),
 			},
 			mlp: gpt2MLP{
 				norm:      d.norm(prefix+"ln_2", c.Bias),
 				up:        d.dense(prefix+"mlp.c_fc", c.Width, c.MLPWidth, c.Bias),
 				down:      d.residualDense(prefix+"mlp.c_proj", c.MLPWidth, c.Bias),
-				exactGELU: c.variant.exactGELU,
+				exactGELU: variantOf[gpt2Variant](c).exactGELU,
 			},
 		})
 	}
 	m.norm = d.norm("transformer.ln_f", c.Bias)
 	m.head = d.head(m.tokens)
-	return m
+	return m.forward
+}
+
+func validateGPT2(c Config) error {
+	if c.KVHeads != c.Heads || c.HeadDim != c.Width/c.Heads {
+		return fmt.Errorf("%s has no choice of key-value heads or head dimension; leave them at 0 or use %s", GPT2, Llama)
+	}
+	return nil
+}
+
+func decodeGPT2(r *keyReader) Config {
+	// transformers also takes Llama's names for the sizes, and prefers them.
+	size := func(key, alias string, fallback, limit int) int {
+		if r.has(alias) {
+			key = alias
+		}
+		if fallback == 0 {
+			r.require(key)
+		}
+		return r.size(key, fallback, limit)
+	}
+	c := Config{
+		ContextLength:  size("n_positions", "max_position_embeddings", 1024, maxContext),
+		Width:          size("n_embd", "hidden_size", 0, maxWidth),
+		Layers:         size("n_layer", "num_hidden_layers", 0, maxLayers),
+		Heads:          size("n_head", "num_attention_heads", 0, maxHeads),
+		MLPWidth:       r.size("n_inner", 0, maxMLPWidth),
+		Bias:           !r.flag(biasFreeKey, false),
+		TiedEmbeddings: r.flag("tie_word_embeddings", true),
+		Dropout:        r.number("resid_pdrop", 0.1),
+		normEpsilon:    r.positive("layer_norm_epsilon", 1e-5),
+	}
+	switch r.text("activation_function", "gelu_new") {
+	case "gelu_new", "gelu_pytorch_tanh", "gelu_fast":
+	case "gelu":
+		c.variant = gpt2Variant{exactGELU: true}
+	default:
+		r.unsupported("activation_function", "gelu or gelu_new")
+	}
+	r.only("scale_attn_weights", true)
+	r.only("scale_attn_by_inverse_layer_idx", false)
+	return c
+}
+
+func encodeGPT2(c Config) keys {
+	activation := "gelu_new"
+	if variantOf[gpt2Variant](c).exactGELU {
+		activation = "gelu"
+	}
+	return keys{
+		"n_positions":                     c.ContextLength,
+		"n_embd":                          c.Width,
+		"n_layer":                         c.Layers,
+		"n_head":                          c.Heads,
+		"n_inner":                         c.MLPWidth,
+		"activation_function":             activation,
+		"layer_norm_epsilon":              decimal(c.normEpsilon),
+		"embd_pdrop":                      decimal(c.Dropout),
+		"attn_pdrop":                      decimal(c.Dropout),
+		"resid_pdrop":                     decimal(c.Dropout),
+		"scale_attn_weights":              true,
+		"scale_attn_by_inverse_layer_idx": false,
+	}
 }

@@ -50,7 +50,7 @@ func wantInt8Weights(t *testing.T, config Config) {
 			rows, cols := p.Dims()
 			got, step := make([]float32, cols), max(slices.Max(want), -slices.Min(want))/127
 			for row := range rows {
-				dtype.Int8Matrix{Data: p.Data, Rows: rows, Cols: cols}.Row(got, row)
+				dtype.Matrix{Type: dtype.Int8, Data: p.Data, Rows: rows, Cols: cols}.Row(got, row)
 				for col, v := range got {
 					at := row*cols + col
 					if wide[i].Transposed {

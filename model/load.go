@@ -25,7 +25,7 @@ func (m *Model) loadWeights(dir string, conversion *dtype.Type) (err error) {
 	if err := cmp.Or(weights.settleTying(&m.config), weights.settleBiases(&m.config)); err != nil {
 		return err
 	}
-	network, _ := define(m.config)
+	network := define(m.config)
 	if err := weights.refuseUndeclaredBiases(slices.Concat(network.Params, paddingBiases(m.config))); err != nil {
 		return err
 	}
@@ -40,8 +40,7 @@ func (c *checkpoint) settleTying(config *Config) error {
 	if !config.TiedEmbeddings || !c.has(headName) {
 		return nil
 	}
-	network, _ := define(*config)
-	tokens := network.Params[0]
+	tokens := define(*config).Params[0]
 	if !c.has(tokens.Name) {
 		c.locations[bareName(tokens.Name)] = c.locations[headName]
 		return nil
@@ -79,12 +78,11 @@ func sameData(a, b stored) (bool, error) {
 // paddingBiases lists the biases that a bias-free GPT-2 stores as zeros, because
 // its format has no switch for them.
 func paddingBiases(c Config) []*graph.Param {
-	if c.Architecture != GPT2 || c.Bias {
+	if !c.family().storesBiases || c.Bias {
 		return nil
 	}
 	c.Bias = true
-	network, _ := define(c)
-	return slices.DeleteFunc(network.Params, func(p *graph.Param) bool { return !strings.HasSuffix(p.Name, ".bias") })
+	return slices.DeleteFunc(define(c).Params, func(p *graph.Param) bool { return p.Role != graph.Bias })
 }
 
 // settleBiases gives a bias-free GPT-2 its biases back if they are not all zero:
@@ -139,14 +137,11 @@ func (c *checkpoint) bind(config Config, params []*graph.Param, conversion *dtyp
 	if err := allocate(copied); err != nil {
 		return err
 	}
-	defer finishInt8(copied)
-	return fillChunks(copied, func() func(chunk) error {
-		var converter converter
-		return func(part chunk) error {
-			source := sources[part.Param]
-			return converter.fill(part, source.Type, func(data []byte) error {
-				return source.file.ReadAt(source.Name, data, part.start*source.Type.Size())
-			})
-		}
+	defer finishQuantising(copied)
+	return fillChunks(copied, func(part chunk, converter *converter) error {
+		source := sources[part.Param]
+		return converter.fill(part, source.Type, func(data []byte) error {
+			return source.file.ReadAt(source.Name, data, part.start*source.Type.Size())
+		})
 	})
 }

@@ -1,11 +1,11 @@
 package model
 
 import (
-	"cmp"
 	"fmt"
 	"runtime"
 	"sync"
-	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/minigpt-go/minigpt/internal/base/hostmemory"
 	"github.com/minigpt-go/minigpt/internal/base/human"
@@ -14,7 +14,7 @@ import (
 )
 
 // chunkElements is how much of a parameter one goroutine fills at a time.
-const chunkElements = 1 << 16
+const chunkElements, chunksPerTask = 1 << 16, 16
 
 // allocate gives each parameter zeroed Data of its Type, or refuses them all.
 func allocate(params []*graph.Param) error {
@@ -44,32 +44,23 @@ type chunk struct {
 
 func (c chunk) bytes() []byte { return c.Data[c.start*c.Type.Size() : c.end*c.Type.Size()] }
 
-// fillChunks covers params with chunks on every core. Each goroutine gets its
-// own function from newFiller, which can so keep scratch memory.
-func fillChunks(params []*graph.Param, newFiller func() func(chunk) error) error {
-	var chunks []chunk
+// fillChunks covers params with chunks on every core.
+func fillChunks(params []*graph.Param, fill func(chunk, *converter) error) error {
+	converters := sync.Pool{New: func() any { return new(converter) }}
+	var workers errgroup.Group
+	workers.SetLimit(runtime.GOMAXPROCS(0))
 	for _, p := range params {
-		for start, length := 0, chunkLength(p); start < p.Len(); start += length {
-			chunks = append(chunks, chunk{p, start, min(start+length, p.Len())})
+		// A goroutine takes several chunks, as one is too little work to start it for.
+		for first, length := 0, chunkLength(p); first < p.Len(); first += chunksPerTask * length {
+			workers.Go(func() (err error) {
+				scratch := converters.Get().(*converter)
+				defer converters.Put(scratch)
+				for start := first; err == nil && start < min(first+chunksPerTask*length, p.Len()); start += length {
+					err = fill(chunk{p, start, min(start+length, p.Len())}, scratch)
+				}
+				return err
+			})
 		}
 	}
-	var (
-		workers sync.WaitGroup
-		taken   atomic.Int64
-	)
-	failures := make([]error, min(runtime.GOMAXPROCS(0), len(chunks)))
-	for worker := range failures {
-		workers.Go(func() {
-			fill := newFiller()
-			for failures[worker] == nil {
-				next := int(taken.Add(1)) - 1
-				if next >= len(chunks) {
-					return
-				}
-				failures[worker] = fill(chunks[next])
-			}
-		})
-	}
-	workers.Wait()
-	return cmp.Or(failures...)
+	return workers.Wait()
 }

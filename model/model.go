@@ -47,9 +47,9 @@ func New(c Config, seed uint64) (*Model, error) {
 }
 
 func (m *Model) initialize(typ dtype.Type, seed uint64) error {
-	network, params := define(m.config)
+	network := define(m.config)
 	m.holder = network
-	return randomize(m.config, params, typ, seed)
+	return randomize(m.config, network.Params, typ, seed)
 }
 
 // Config returns the model's shape with the defaults filled in. For an opened

@@ -30,28 +30,13 @@ type Options struct {
 	RandomWeights bool
 }
 
-// conversion is the type that the weights must take, or nil to leave them.
-func (o Options) conversion() (*dtype.Type, error) {
-	switch o.Weights {
-	case "", "auto":
-		return nil, nil
-	case "f32":
-		return new(dtype.F32), nil
-	case "bf16":
-		return new(dtype.BF16), nil
-	case "int8":
-		return new(dtype.Int8), nil
-	}
-	return nil, fmt.Errorf("the type of the weights must be auto, f32, bf16 or int8, not %q", o.Weights)
-}
-
 // Open reads a Hugging Face model folder. The weights are mapped into memory, so
 // their files must not be rewritten in place until Close. The error matches
 // [fs.ErrNotExist] when dir, its config.json or its weights are not there.
 func Open(dir string, options Options) (*Model, error) {
-	conversion, err := options.conversion()
+	conversion, err := dtype.ParseConversion(options.Weights)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("the type of the weights %w", err)
 	}
 	m := &Model{}
 	if err := m.readConfig(dir); err != nil {

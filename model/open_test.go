@@ -2,6 +2,7 @@ package model
 
 import (
 	"encoding/binary"
+	"errors"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -12,6 +13,9 @@ import (
 	"unsafe"
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
+	"github.com/minigpt-go/minigpt/internal/compute/engine"
+	"github.com/minigpt-go/minigpt/internal/compute/graph"
 )
 
 func TestLogitsMatchTransformers(t *testing.T) {
@@ -198,4 +202,35 @@ func TestWeightsOfOneProductAreNeighbours(t *testing.T) {
 	if !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
+}
+
+// float32Only is a device with kernels for no other type.
+type float32Only struct{ backend.Host }
+
+func (float32Only) Info() backend.Info { return backend.Info{Weights: []dtype.Type{dtype.F32}} }
+
+func (d float32Only) Compile(program *backend.Program) (backend.Executable, error) {
+	for _, step := range program.Steps {
+		if slices.ContainsFunc(step.Weights, func(w backend.Tensor) bool { return w.Type != dtype.F32 }) {
+			return nil, errors.New("a weight was not widened")
+		}
+	}
+	return d.Host.Compile(program)
+}
+
+func TestWeightsThatADeviceLacksAreWidened(t *testing.T) {
+	host, onHost := newBackend(t).(backend.Host)
+	if !onHost {
+		t.Skip("the fixtures in f16 cover this on a GPU")
+	}
+	var losses []float32
+	for _, device := range []backend.Backend{host, float32Only{host}} {
+		scorer, err := engine.NewScorer(device, graph.NetworkOf(open(t, llamaFixture, Options{Weights: "bf16"})), engine.BatchShape{Sequences: 1, Length: 3})
+		check(t, err)
+		loss, err := scorer.Loss(engine.Batch{Tokens: []int32{1, 2, 3}, Targets: []int32{2, 3, 4}, LossScale: 1})
+		check(t, err)
+		scorer.Close()
+		losses = append(losses, float32(loss))
+	}
+	wantClose(t, "the loss", losses[1:], losses[:1], 1e-5)
 }

@@ -31,6 +31,22 @@ var standardQuantiles = sync.OnceValue(func() []float64 {
 	return quantiles
 })
 
+// distribution is the normal distribution that a new parameter is drawn from.
+type distribution struct{ mean, deviation float64 }
+
+func (c Config) initial(p *graph.Param) distribution {
+	const deviation = 0.02
+	switch {
+	case p.Role == graph.Gain:
+		return distribution{mean: 1}
+	case p.Role == graph.Bias:
+		return distribution{}
+	case p.EndsSublayer: // so that the residual stream's variance does not grow with depth
+		return distribution{deviation: deviation / math.Sqrt(float64(2*c.Layers))}
+	}
+	return distribution{deviation: deviation}
+}
+
 // table holds the quantiles of d as elements of typ.
 func (d distribution) table(typ dtype.Type) []byte {
 	values := make([]float32, quantileCount)
@@ -43,46 +59,42 @@ func (d distribution) table(typ dtype.Type) []byte {
 }
 
 // randomize allocates params as typ and draws their initial values.
-func randomize(config Config, params []param, typ dtype.Type, seed uint64) error {
+func randomize(config Config, params []*graph.Param, typ dtype.Type, seed uint64) error {
 	type source struct {
 		table []byte
 		key   uint64
 	}
 	drawn := typ
-	if typ == dtype.Int8 {
+	if typ.Quantised() {
 		drawn = dtype.F32
 	}
 	tables := map[distribution][]byte{}
 	sources := map[*graph.Param]source{}
-	var all []*graph.Param
 	for _, p := range params {
-		if tables[p.initial] == nil {
-			tables[p.initial] = p.initial.table(drawn)
+		initial := config.initial(p)
+		if tables[initial] == nil {
+			tables[initial] = initial.table(drawn)
 		}
 		name := fnv.New64a()
 		_, _ = name.Write([]byte(p.Name)) // a hash never fails
-		sources[p.Param] = source{tables[p.initial], backend.Mix64(backend.Mix64(seed) ^ name.Sum64())}
-		p.Type = config.typeFor(p.Param, typ)
-		all = append(all, p.Param)
+		sources[p] = source{tables[initial], backend.Mix64(backend.Mix64(seed) ^ name.Sum64())}
+		p.Type = config.typeFor(p, typ)
 	}
-	if err := allocate(all); err != nil {
+	if err := allocate(params); err != nil {
 		return err
 	}
-	defer finishInt8(all)
-	return fillChunks(all, func() func(chunk) error {
-		var converter converter
-		return func(c chunk) error {
-			s := sources[c.Param]
-			counter := s.key + uint64(c.start/4)
-			return converter.fill(c, drawn, func(data []byte) error {
-				if drawn == dtype.F32 {
-					draw[uint32](data, s.table, counter)
-				} else {
-					draw[uint16](data, s.table, counter)
-				}
-				return nil
-			})
-		}
+	defer finishQuantising(params)
+	return fillChunks(params, func(c chunk, converter *converter) error {
+		s := sources[c.Param]
+		counter := s.key + uint64(c.start/4)
+		return converter.fill(c, drawn, func(data []byte) error {
+			if drawn == dtype.F32 {
+				draw[uint32](data, s.table, counter)
+			} else {
+				draw[uint16](data, s.table, counter)
+			}
+			return nil
+		})
 	})
 }
 

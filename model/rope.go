@@ -51,3 +51,58 @@ func (r rope) scale(frequency float32) float32 {
 	kept := (turns - float32(r.lowTurns)) / float32(r.highTurns-r.lowTurns)
 	return (1-kept)*frequency/factor + float32(kept*frequency)
 }
+
+// decodeRoPE reads rope_theta and rope_scaling (transformers 4), or
+// rope_parameters, which holds both (transformers 5).
+func decodeRoPE(outer *keyReader, context int) rope {
+	section := "rope_scaling"
+	if len(outer.object(section)) == 0 {
+		section = "rope_parameters"
+	}
+	r := &keyReader{keys: outer.object(section)}
+	result := rope{theta: r.positive("rope_theta", outer.positive("rope_theta", defaultRoPETheta))}
+
+	typeKey := "rope_type"
+	if !r.has(typeKey) {
+		typeKey = "type"
+	}
+	switch scaling := r.text(typeKey, "default"); scaling {
+	case "default":
+	case ropeLinear:
+		r.require("factor")
+		result.scaling, result.factor = scaling, r.positive("factor", 1)
+	case ropeLlama3:
+		const contextKey = "original_max_position_embeddings"
+		r.require("factor", "low_freq_factor", "high_freq_factor")
+		result.scaling, result.factor = scaling, r.positive("factor", 1)
+		result.lowTurns, result.highTurns = r.positive("low_freq_factor", 1), r.positive("high_freq_factor", 4)
+		result.originalContext = outer.size(contextKey, r.size(contextKey, context, maxContext), maxContext)
+		if result.highTurns <= result.lowTurns {
+			r.mustBe("high_freq_factor", "above low_freq_factor")
+		}
+	default:
+		r.unsupported(typeKey, "default, linear or llama3")
+	}
+	r.absent("full_attention") // settings for each type of layer
+	for _, level := range []*keyReader{outer, r} {
+		if level.number("partial_rotary_factor", 1) != 1 {
+			level.unsupported("partial_rotary_factor", "partial_rotary_factor = 1")
+		}
+	}
+	if r.err != nil {
+		outer.failf("in %s, %w", section, r.err)
+	}
+	return result
+}
+
+func encodeRoPEScaling(r rope) keys {
+	if r.scaling == "" {
+		return nil
+	}
+	object := keys{"rope_type": r.scaling, "factor": decimal(r.factor)}
+	if r.scaling == ropeLlama3 {
+		object["low_freq_factor"], object["high_freq_factor"] = decimal(r.lowTurns), decimal(r.highTurns)
+		object["original_max_position_embeddings"] = r.originalContext
+	}
+	return object
+}

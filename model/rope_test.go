@@ -21,7 +21,7 @@ func TestFrequenciesEqualThoseOfTransformers(t *testing.T) {
 		check(t, err)
 		c, err := decodeConfig(object)
 		check(t, err)
-		got, inexact := c.variant.rope.frequencies(c.HeadDim), 0
+		got, inexact := variantOf[llamaVariant](c).rope.frequencies(c.HeadDim), 0
 		for i := range want {
 			if got[i] != want[i] {
 				inexact++

@@ -12,7 +12,6 @@ import (
 	"runtime"
 
 	"github.com/minigpt-go/minigpt/internal/base/atomicfile"
-	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/compute/graph"
 	"github.com/minigpt-go/minigpt/internal/format/safetensors"
 )
@@ -29,8 +28,8 @@ func (m *Model) Save(dir string) error {
 	}
 	params := graph.NetworkOf(m).Params
 	typ := graph.NetworkOf(m).WeightType()
-	if typ == dtype.Int8 {
-		return errors.New("int8 weights exist only in memory and cannot be saved; open the model with auto, f32 or bf16 weights")
+	if !typ.InFiles() {
+		return fmt.Errorf("%v weights exist only in memory and cannot be saved; open the model with auto, f32 or bf16 weights", typ)
 	}
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return fmt.Errorf("cannot make the model's folder: %w", err)

@@ -1,9 +1,12 @@
 package model
 
 import (
+	"math/rand/v2"
 	"path/filepath"
+	"slices"
 	"testing"
 
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/internal/compute/engine"
 	"github.com/minigpt-go/minigpt/internal/compute/graph"
@@ -54,5 +57,70 @@ func TestGradientsAndTenStepsMatchPyTorch(t *testing.T) {
 				wantClose(t, "final "+p.Name, valuesOf(p), want["final."+p.Name], 1e-4)
 			}
 		})
+	}
+}
+
+func TestFreezingLeavesTheOtherGradientsAsPyTorchHasThem(t *testing.T) {
+	const sequences, length = 3, 11
+	random := rand.New(rand.NewPCG(1, 2))
+	for _, dir := range fixtures(t, "training/*") {
+		want := readFloats(t, filepath.Join(dir, "training.safetensors"))
+		batch := engine.Batch{LossScale: 1.0 / (sequences * length)}
+		for text := range slices.Chunk(asIDs(want["batches"])[:sequences*(length+1)], length+1) {
+			batch.Tokens, batch.Targets = append(batch.Tokens, text[:length]...), append(batch.Targets, text[1:]...)
+		}
+		for round := range 8 {
+			m := open(t, dir, Options{})
+			params := paramsOf(m)
+			for _, p := range params {
+				p.Frozen = random.IntN(8) <= round
+			}
+			params[random.IntN(len(params))].Frozen = false
+			trainer, err := engine.NewTrainer(newBackend(t), graph.NetworkOf(m), engine.BatchShape{Sequences: sequences, Length: length}, engine.TrainOptions{})
+			check(t, err)
+			check(t, trainer.Accumulate(batch))
+			var before [][]float32
+			for _, p := range params {
+				before = append(before, valuesOf(p))
+				if gradient, err := trainer.Read(engine.Gradients, p); p.Frozen {
+					wantError(t, err, "is frozen")
+				} else {
+					wantClose(t, "gradient of "+p.Name, gradient, want["gradient."+p.Name], 2e-5)
+				}
+			}
+			check(t, trainer.Update(backend.Update{Step: 1, LearningRate: 1e-2, Beta1: 0.9, Beta2: 0.99, Epsilon: 1e-5, WeightDecay: 0.1}))
+			check(t, trainer.SyncWeights())
+			for i, p := range params {
+				if unchanged := slices.Equal(valuesOf(p), before[i]); p.Frozen != unchanged && (p.Frozen || p.Role.IsMatrix()) {
+					t.Errorf("%s: frozen is %t, but unchanged is %t", p.Name, p.Frozen, unchanged)
+				}
+			}
+			trainer.Close()
+		}
+	}
+}
+
+func TestFrozenWeightsKeepTheirWidth(t *testing.T) {
+	m := open(t, llamaFixture, Options{Weights: "bf16"})
+	for _, p := range paramsOf(m) {
+		p.Frozen = true
+	}
+	shape := engine.BatchShape{Sequences: 1, Length: 2}
+	_, err := engine.NewTrainer(newBackend(t), graph.NetworkOf(m), shape, engine.TrainOptions{})
+	wantError(t, err, "nothing to train")
+
+	paramsOf(m)[0].Frozen = false
+	trainer, err := engine.NewTrainer(newBackend(t), graph.NetworkOf(m), shape, engine.TrainOptions{})
+	check(t, err)
+	defer trainer.Close()
+	check(t, trainer.Accumulate(engine.Batch{Tokens: []int32{1, 2}, Targets: []int32{2, 3}, LossScale: 1}))
+	gradient, err := trainer.Read(engine.Gradients, paramsOf(m)[0])
+	if check(t, err); !(slices.Max(gradient) > 0) {
+		t.Error("no gradient came through the frozen layers")
+	}
+	for _, p := range paramsOf(m)[1:] {
+		if p.Type != dtype.BF16 {
+			t.Errorf("%s became %v", p.Name, p.Type)
+		}
 	}
 }

@@ -62,9 +62,6 @@ const (
 
 // Validate reports the first value that is out of range, by its key.
 func (c Config) Validate() error {
-	if c.Architecture != model.GPT2 && c.Architecture != model.Llama {
-		return badOption("architecture must be gpt2 or llama, not %q", c.Architecture)
-	}
 	for _, whole := range []struct {
 		key                string
 		value, least, most int

@@ -128,7 +128,7 @@ func (l *learner) step(step int) (loss, gradNorm float64, err error) {
 	}
 	l.load(step + 1)   // while a GPU is still at work
 	if l.passes == 1 { // otherwise the passes overlap each other's uploads
-		if err := l.trainer.Foretell(l.pass(0), l.update(step+1)); err != nil {
+		if err := l.trainer.Prefetch(l.pass(0), l.update(step+1)); err != nil {
 			return 0, 0, err
 		}
 	}

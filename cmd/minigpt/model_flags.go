@@ -7,12 +7,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/base/human"
 	"github.com/minigpt-go/minigpt/model"
 	"github.com/minigpt-go/minigpt/tokenizer"
@@ -38,7 +38,7 @@ func (f *modelFlags) register(cmd *cobra.Command) {
 func (f *modelFlags) registerWithWeights(cmd *cobra.Command) {
 	f.register(cmd)
 	f.tokenizerOnly = false
-	cmd.Flags().StringVar(&f.options.Weights, "weights", "auto", "type of the weights in memory: auto (as stored), f32, bf16 (fastest on a GPU) or int8 (CPU only)")
+	cmd.Flags().StringVar(&f.options.Weights, "weights", "auto", "type of the weights in memory: "+dtype.ConversionHelp())
 }
 
 // folder finds the model that the flags name, and downloads it if need be.
@@ -111,8 +111,8 @@ func (f *modelFlags) open(ctx context.Context, s *streams) (*openedModel, error)
 }
 
 func (f *modelFlags) openParts(ctx context.Context, s *streams, withTokenizer bool) (*openedModel, error) {
-	if !slices.Contains([]string{"", "auto", "f32", "bf16", "int8"}, f.options.Weights) {
-		return nil, usageErrorf("--weights must be auto, f32, bf16 or int8, not %q", f.options.Weights)
+	if _, err := dtype.ParseConversion(f.options.Weights); err != nil {
+		return nil, usageErrorf("--weights %w", err)
 	}
 	needed := model.FetchOptions{ConfigOnly: f.options.RandomWeights}
 	if withTokenizer {

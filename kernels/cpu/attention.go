@@ -15,25 +15,23 @@ const queryBlock = 48
 type attention struct {
 	*executable
 	backend.Op
-	qkv, y, notes matrix
-	mask          mask
-	scale         float32
+	qkv, y, logSumExp matrix
+	mask              mask
+	scale             float32
 	// Room for a sequence and a head in whole panels, and for a row of scores.
 	paddedLength, paddedDim, scoreStride int
 }
 
-func (e *executable) newAttention(op backend.Op, qkv, y, notes backend.Tensor) *attention {
+func (e *executable) newAttention(op backend.Op, qkv, y, logSumExp backend.Tensor) *attention {
 	length := roundUp(min(op.SequenceLength, qkv.Rows), e.set.TileCols)
 	return &attention{
-		executable: e, Op: op, qkv: matrixOf(qkv), y: matrixOf(y), notes: matrixOf(notes),
-		mask: maskOf(op), scale: attentionScale(op),
+		executable: e, Op: op, qkv: matrixOf(qkv), y: matrixOf(y), logSumExp: matrixOf(logSumExp),
+		mask: maskOf(op), scale: op.ScoreScale(),
 		paddedLength: length, paddedDim: roundUp(op.HeadDim, e.set.TileCols),
 		// An odd number of cache lines keeps a column's elements out of one cache set.
-		scoreStride: roundUp(length+len(unseen)-16, 32) + 16,
+		scoreStride: roundUp(length+len(masked)-16, 32) + 16,
 	}
 }
-
-func attentionScale(op backend.Op) float32 { return float32(1 / math.Sqrt(float64(op.HeadDim))) }
 
 // headTask is the rows and columns that one task works on.
 type headTask struct {
@@ -82,17 +80,20 @@ func (a *attention) mix(t *headTask, dst, weights gemm.Matrix, rows gemm.Panels,
 	})
 }
 
-// unseen is the scores of keys after the query, as far as any reach goes.
-var unseen = [20]float32(slices.Repeat([]float32{float32(math.Inf(-1))}, 20))
+// masked is the scores of keys after the query, as far as any reach goes.
+var masked = [20]float32(slices.Repeat([]float32{float32(math.Inf(-1))}, 20))
 
-// hideFuture masks the scores of positions from to to, and notes each one's reach:
+// maskScores hides the keys that positions from to to may not see, and records each one's reach:
 // its tile's keys, in whole vectors because a partial one costs more than several.
-func (a *attention) hideFuture(scores gemm.Matrix, reach *[queryBlock]int, from, to int) {
+func (a *attention) maskScores(scores gemm.Matrix, reach *[queryBlock]int, from, to int) {
 	for first := from; first < to; first += a.set.TileRows {
 		end := min(to, first+a.set.TileRows)
 		for position := first; position < end; position++ {
 			reach[position-from] = roundUp(end, 8)
-			*(*[len(unseen)]float32)(scores.From(position-from, position+1).Data) = unseen
+			for key := range a.FirstKey(position) {
+				scores.Data[(position-from)*scores.Stride+key] = masked[0]
+			}
+			*(*[len(masked)]float32)(scores.From(position-from, position+1).Data) = masked
 		}
 	}
 }
@@ -119,11 +120,11 @@ func (a *attention) forward(t headTask) {
 	var reach [queryBlock]int
 	for head := t.head; head < t.headEnd; head++ {
 		queries, y := a.qkv.from(t.first, head*a.HeadDim), a.y.from(t.first, head*a.HeadDim)
-		notes := a.notes.from(t.first, head)
+		logSumExp := a.logSumExp.from(t.first, head)
 		for from := 0; from < t.length; from += queryBlock {
 			to := min(t.length, from+queryBlock)
 			a.score(&t, scores, queries, keys, from, to)
-			a.hideFuture(scores, &reach, from, to)
+			a.maskScores(scores, &reach, from, to)
 			// A pass for each stage lets the processor overlap the short rows.
 			for i := range to - from {
 				largest[i] = a.set.Max(scores.Row(i, reach[i]))
@@ -137,8 +138,8 @@ func (a *attention) forward(t headTask) {
 			for i := range to - from {
 				row := y.Row(from+i, a.HeadDim)
 				a.set.Scale(row, row, 1/sums[i])
-				// The note is the shift that makes Exp give probabilities.
-				notes.Data[(from+i)*notes.Stride] = largest[i] + float32(math.Log(float64(sums[i])))/a.scale
+				// This is the shift that makes Exp give probabilities.
+				logSumExp.Data[(from+i)*logSumExp.Stride] = largest[i] + float32(math.Log(float64(sums[i])))/a.scale
 			}
 		}
 	}
@@ -163,18 +164,18 @@ func (a *attention) backward(t headTask, dy, dqkv matrix) {
 	for head := t.head; head < t.headEnd; head++ {
 		col := head * a.HeadDim
 		queries, y, dOut := a.qkv.from(t.first, col), a.y.from(t.first, col), dy.from(t.first, col)
-		notes := a.notes.from(t.first, head)
+		logSumExp := a.logSumExp.from(t.first, head)
 		for from := 0; from < t.length; from += queryBlock {
 			to := min(t.length, from+queryBlock)
 			a.score(&t, scores, queries, keyColumns, from, to)
 			a.score(&t, dScores, dOut, valueColumns, from, to)
-			a.hideFuture(scores, &reach, from, to)
+			a.maskScores(scores, &reach, from, to)
 			for i := range to - from {
 				means[i] = a.set.Dot(dOut.Row(from+i, a.HeadDim), y.Row(from+i, a.HeadDim))
 			}
 			for i := range to - from {
 				p := scores.Row(i, reach[i])
-				a.set.Exp(p, p, notes.Data[(from+i)*notes.Stride], a.scale)
+				a.set.Exp(p, p, logSumExp.Data[(from+i)*logSumExp.Stride], a.scale)
 			}
 			a.dropScores(dScores, reach[:to-from], t.first+from, head)
 			for i := range to - from {

@@ -35,7 +35,7 @@ type span struct {
 func (e *executable) cachedAttention(s *backend.Step) func() {
 	group := s.Heads / s.KVHeads
 	a := &cachedAttention{
-		executable: e, Op: s.Op, qkv: matrixOf(s.In[0]), y: matrixOf(s.Out[0]), scale: attentionScale(s.Op),
+		executable: e, Op: s.Op, qkv: matrixOf(s.In[0]), y: matrixOf(s.Out[0]), scale: s.ScoreScale(),
 		group: group, paddedDim: roundUp(s.HeadDim, e.set.TileCols), spanRows: max(1, queryBlock/group),
 		spans: make([]span, 0, s.In[0].Rows),
 	}
@@ -95,7 +95,8 @@ func (a *cachedAttention) attend(worker, index int) {
 		copy(queries.Row(query, a.HeadDim), head(a.qkv, query))
 		largest[query], sums[query] = float32(math.Inf(-1)), 0
 	}
-	for from, end := 0, s.position+s.rows; from < end; from += keyBlock {
+	// Whole blocks before the window are passed over.
+	for from, end := a.FirstKey(s.position)/keyBlock*keyBlock, s.position+s.rows; from < end; from += keyBlock {
 		length := min(keyBlock, end-from)
 		var keys, values [blockPages][]float32
 		for i := range blockPages { // a short block repeats its last page
@@ -109,9 +110,11 @@ func (a *cachedAttention) attend(worker, index int) {
 			})
 		}
 		for query := range count {
-			p, visible := scores.Row(query, length), max(0, min(length, s.position+query/a.group+1-from))
-			clear(p[visible:])
-			a.extendSoftmax(p[:visible], mixed.Row(query, a.HeadDim), &largest[query], &sums[query])
+			p, position := scores.Row(query, length), s.position+query/a.group
+			first, last := max(0, min(length, a.FirstKey(position)-from)), max(0, min(length, position+1-from))
+			clear(p[:first])
+			clear(p[last:])
+			a.extendSoftmax(p[first:last], mixed.Row(query, a.HeadDim), &largest[query], &sums[query])
 		}
 		fetch(&values, a.HeadDim*backend.PageTokens)
 		for col := 0; col < length; col += backend.PageTokens {

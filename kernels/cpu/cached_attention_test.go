@@ -10,7 +10,8 @@ import (
 // BenchmarkCachedAttention decodes one token over pages too many for the processor's caches.
 func BenchmarkCachedAttention(b *testing.B) {
 	const layers, headDim, pageCount = 48, 64, 30
-	for _, op := range []backend.Op{{Heads: 12, KVHeads: 12}, {Heads: 9, KVHeads: 3}} {
+	for _, heads := range []backend.AttentionSpec{{Heads: 12, KVHeads: 12}, {Heads: 9, KVHeads: 3}} {
+		op := backend.Op{AttentionSpec: heads}
 		b.Run(fmt.Sprintf("heads=%d/kv=%d", op.Heads, op.KVHeads), func(b *testing.B) {
 			check := func(err error) {
 				if err != nil {

@@ -58,7 +58,7 @@ func New(threads int) (backend.Backend, error) {
 	}
 	workers := pool.New(threads)
 	return &device{
-		info:       backend.Info{Name: "cpu", Description: set.Description, Threads: threads, MemoryBytes: hostmemory.Limit()},
+		info:       backend.Info{Name: "cpu", Description: set.Description, Threads: threads, MemoryBytes: hostmemory.Limit(), Weights: weightTypes},
 		set:        set,
 		pool:       workers,
 		multiplier: gemm.NewMultiplier(set, workers),

@@ -40,3 +40,26 @@ func TestCompileRefusesMissingAndMisshapenOperands(t *testing.T) {
 		}
 	}
 }
+
+func TestCompileNamesWhatTheDeviceLacks(t *testing.T) {
+	b, err := New(1)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer b.Close()
+	x := backend.Tensor{Buffer: b.(backend.Host).Wrap(make([]byte, 64)), Rows: 2, Cols: 2}
+	half := x
+	half.Type = dtype.F16
+	linear := backend.Step{Op: backend.Op{Kind: backend.Linear}, In: []backend.Tensor{x}, Weights: []backend.Tensor{half}, Out: []backend.Tensor{x}}
+	wantRefusal := func(want string) {
+		if _, err := b.Compile(&backend.Program{Steps: []backend.Step{linear}}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	types, compile := weightTypes, compilers[backend.Linear]
+	defer func() { weightTypes, compilers[backend.Linear] = types, compile }()
+	weightTypes = []dtype.Type{dtype.F32}
+	wantRefusal("no kernels for f16 weights")
+	delete(compilers, backend.Linear)
+	wantRefusal("(Linear): the CPU has no kernel")
+}

@@ -3,15 +3,15 @@ package cpu
 import "github.com/minigpt-go/minigpt/internal/compute/backend"
 
 func (e *executable) embedding(s *backend.Step) func() {
-	tokens, positions, y := rowReader(s.Weights[0]), rowReader(backend.Optional(s.Weights, 1)), matrixOf(s.Out[0])
+	tokens, positions, y := weightsOf(s.Weights[0]), weightsOf(backend.Optional(s.Weights, 1)), matrixOf(s.Out[0])
 	rows := ceilDiv(taskFloats, y.cols)
 	e.reservePrivate(y.cols)
 	task := func(worker, index int) {
 		position := e.private[worker][:y.cols]
 		for row := index * rows; row < min(e.rows, (index+1)*rows); row++ {
-			tokens(y.row(row), int(e.call.Tokens[row]))
-			if positions != nil {
-				positions(position, int(e.call.Positions[row]))
+			tokens.Row(y.row(row), int(e.call.Tokens[row]))
+			if positions.Data != nil {
+				positions.Row(position, int(e.call.Positions[row]))
 				e.set.Add(y.row(row), y.row(row), position)
 			}
 		}
@@ -24,6 +24,9 @@ func (e *executable) embeddingBackward(s *backend.Step) func() {
 	const taskCols = 64
 	dy, tokens, positions := matrixOf(s.In[0]), matrixOf(s.WeightGrads[0]), matrixOf(backend.Optional(s.WeightGrads, 1))
 	scatter := func(grad matrix, ids []int32, from, to int) {
+		if grad.data == nil {
+			return
+		}
 		for row, id := range ids[:e.rows] {
 			sum := grad.row(int(id))[from:to]
 			e.set.Add(sum, sum, dy.row(row)[from:to])
@@ -32,9 +35,7 @@ func (e *executable) embeddingBackward(s *backend.Step) func() {
 	task := func(_, index int) {
 		from, to := index*taskCols, min(dy.cols, (index+1)*taskCols)
 		scatter(tokens, e.call.Tokens, from, to)
-		if positions.data != nil {
-			scatter(positions, e.call.Positions, from, to)
-		}
+		scatter(positions, e.call.Positions, from, to)
 	}
 	return func() { e.pool.Run(ceilDiv(dy.cols, taskCols), task) }
 }

@@ -38,13 +38,16 @@ func (d *device) Compile(program *backend.Program) (backend.Executable, error) {
 	}
 	e := &executable{device: d, maxRows: math.MaxInt, maxLogitRows: math.MaxInt}
 	e.pages, _ = program.Pages.(*pageStore)
-	var pages backend.PageShape
+	target := backend.Target{Activations: dtype.F32, Weights: weightTypes, SizeOf: hostSize}
 	if e.pages != nil {
-		pages = e.pages.PageShape
+		target.Pages = e.pages.PageShape
 	}
 	for i := range program.Steps {
 		s := program.Steps[i]
-		rows, err := s.Check(dtype.F32, pages, hostSize)
+		rows, err := s.Check(target)
+		if compilers[s.Kind] == nil {
+			err = errors.New("the CPU has no kernel for it")
+		}
 		if err != nil {
 			return nil, fmt.Errorf("step %d (%v): %w", i, s.Kind, err)
 		}

@@ -1,10 +1,8 @@
 package cpu
 
 import (
-	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/kernels/cpu/internal/gemm"
-	"github.com/minigpt-go/minigpt/kernels/cpu/internal/stream"
 )
 
 // joined makes one matrix of [N,K] weights that follow each other in memory.
@@ -23,37 +21,9 @@ func joined(weights []backend.Tensor, transposed bool) []backend.Tensor {
 }
 
 func (e *executable) linear(s *backend.Step) func() {
-	if s.Weights[0].Type == dtype.Int8 {
-		return e.linearInt8(s)
-	}
-	x, y, residual := matrixOf(s.In[0]), matrixOf(s.Out[0]), matrixOf(s.Residual)
-	weights := s.Weights
-	if len(s.Biases) == 0 {
-		weights = joined(weights, s.Transposed)
-	}
-	products, biases := make([]gemm.Product, len(weights)), make([]vector, len(weights))
-	col := 0
-	for i, w := range weights {
-		in, out := s.LinearShape(w)
-		biases[i] = vectorOf(backend.Optional(s.Biases, i))
-		products[i] = gemm.Product{
-			N: out, K: in, A: x.from(0, 0), B: storedOf(w), BTransposed: !s.Transposed,
-			C: y.from(0, col), Bias: biases[i].values, Addend: residual.from(0, col),
-		}
-		col += out
-	}
-	streams := e.streamer.Suits(products)
-	return func() {
-		for i := range products {
-			products[i].M = e.rows
-			biases[i].refresh()
-		}
-		if streams && e.rows <= stream.MaxRows {
-			e.streamer.Multiply(products)
-		} else {
-			e.multiplier.Multiply(products...)
-		}
-	}
+	x, y, residual := matrixOf(s.In[0]).from(0, 0), matrixOf(s.Out[0]).from(0, 0), matrixOf(s.Residual).from(0, 0)
+	project := e.projection(s, s.In[0].Rows)
+	return func() { project(y, x, residual, e.rows) }
 }
 
 func (e *executable) linearBackwardInput(s *backend.Step) func() {
@@ -86,9 +56,11 @@ func (e *executable) linearBackwardWeights(s *backend.Step) func() {
 		if s.Transposed {
 			left, right = right, left
 		}
-		products = append(products, gemm.Product{
-			M: grad.Rows, N: grad.Cols, A: left, ATransposed: true, B: right.Stored(), C: sum, Addend: sum,
-		})
+		if grad.Present() {
+			products = append(products, gemm.Product{
+				M: grad.Rows, N: grad.Cols, A: left, ATransposed: true, B: right.Stored(), C: sum, Addend: sum,
+			})
+		}
 		_, out := s.LinearShape(grad)
 		col += out
 	}

@@ -16,12 +16,12 @@ const (
 func (e *executable) crossEntropy(s *backend.Step) func() {
 	x, head, loss := matrixOf(s.In[0]), storedOf(s.Weights[0]), matrixOf(s.Out[0])
 	headGrad, dx := matrixOf(backend.Optional(s.WeightGrads, 0)).from(0, 0), matrixOf(backend.Optional(s.Out, 1))
-	vocabulary, learns := s.Weights[0].Rows, headGrad.Data != nil
+	vocabulary, learns := s.Weights[0].Rows, dx.data != nil
 	chunkRows := min(s.In[0].Rows, max(minLossRows, min(maxLossRows, maxLogits/vocabulary)))
 	stride, taskRows := roundUp(vocabulary, 16), ceilDiv(taskFloats, vocabulary)
 	e.reserveShared(chunkRows * stride)
 
-	project := e.projection(s.Weights[0], chunkRows)
+	project := e.projection(s, chunkRows)
 	var logits gemm.Matrix
 	var first, rows int
 	losses := make([]float64, chunkRows)
@@ -35,13 +35,15 @@ func (e *executable) crossEntropy(s *backend.Step) func() {
 		total := 0.0
 		for first = 0; first < e.rows; first += chunkRows {
 			rows = min(chunkRows, e.rows-first)
-			project(logits, x.from(first, 0), rows)
+			project(logits, x.from(first, 0), gemm.Matrix{}, rows)
 			e.pool.Run(ceilDiv(rows, taskRows), task)
 			for _, rowLoss := range losses[:rows] {
 				total += rowLoss
 			}
 			if learns {
 				e.multiplier.Multiply(gemm.Product{M: rows, N: x.cols, K: vocabulary, A: logits, B: head, C: dx.from(first, 0)})
+			}
+			if headGrad.Data != nil {
 				e.multiplier.Multiply(gemm.Product{
 					M: vocabulary, N: x.cols, K: rows, A: logits, ATransposed: true, B: x.from(first, 0).Stored(), C: headGrad, Addend: headGrad,
 				})

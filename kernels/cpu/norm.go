@@ -96,7 +96,9 @@ func (e *executable) normBackward(s *backend.Step) func() {
 		e.pool.Run(chunks, task)
 		for chunk := range chunks {
 			dGain, dBias := sums(chunk)
-			e.set.Add(gainGrad[:width], gainGrad, dGain)
+			if gainGrad != nil {
+				e.set.Add(gainGrad[:width], gainGrad, dGain)
+			}
 			if biasGrad != nil {
 				e.set.Add(biasGrad[:width], biasGrad, dBias)
 			}

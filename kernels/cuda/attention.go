@@ -19,7 +19,7 @@ func (p *pass) onTensorCores(s *backend.Step) bool {
 }
 
 func (p *pass) attention(s *backend.Step) {
-	if p.rows%s.SequenceLength != 0 && p.err == nil && !p.rehearsing {
+	if p.rows%s.SequenceLength != 0 && p.err == nil && !p.dryRun {
 		p.err = fmt.Errorf("%d rows are not whole sequences of %d", p.rows, s.SequenceLength)
 	}
 	run := func(kernel string, heads int, operands ...uint64) {

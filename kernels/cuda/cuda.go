@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/cublaslt"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/driver"
@@ -49,7 +50,7 @@ func New(ordinal int) (backend.Backend, error) {
 }
 
 func (d *device) Info() backend.Info {
-	return backend.Info{Name: d.name, Description: d.Name, MemoryBytes: d.MemoryBytes}
+	return backend.Info{Name: d.name, Description: d.Name, MemoryBytes: d.MemoryBytes, Weights: []dtype.Type{dtype.F32, dtype.BF16}}
 }
 
 // failed words an error that any earlier work may have caused. Nil stays nil.

@@ -3,6 +3,7 @@
 package cuda
 
 import (
+	"slices"
 	"unsafe"
 
 	"gorgonia.org/cu"
@@ -12,34 +13,25 @@ import (
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/launch"
 )
 
-func (p *pass) elementwise(s *backend.Step) {
-	x, y := optional(s.In, 0), optional(s.Out, 0)
-	cols := backend.Optional(s.Out, 0).Cols
-	run := func(kernel string, arguments ...uint64) {
-		p.launch("elementwise", kernel, launch.Elementwise(p.rows, cols), append([]uint64{integer(p.rows), integer(cols)}, arguments...)...)
+// elementwise launches a kernel that takes the rows, the narrower of the first input's and
+// the output's widths, these arguments, and the output.
+func (p *pass) elementwise(s *backend.Step, kernel string, arguments ...uint64) {
+	cols := s.Out[0].Cols
+	if len(s.In) > 0 {
+		cols = min(cols, s.In[0].Cols)
 	}
-	switch tokens, positions := p.inCall(p.Tokens), p.inCall(p.Positions); s.Kind {
-	case backend.Embedding:
-		run("embedding", tokens, positions, at(s.Weights[0]), optional(s.Weights, 1), y)
-	case backend.EmbeddingBackward:
-		cols = s.In[0].Cols
+	p.launch("elementwise", kernel, launch.Elementwise(p.rows, cols),
+		slices.Concat([]uint64{integer(p.rows), integer(cols)}, arguments, []uint64{at(s.Out[0])})...)
+}
+
+func (p *pass) embeddingBackward(s *backend.Step) {
+	cols, ids, first, second := s.In[0].Cols, p.Tokens, at(s.WeightGrads[0]), optional(s.WeightGrads, 1)
+	if first == 0 { // the tokens' table is frozen
+		ids, first, second = p.Positions, second, 0
+	}
+	if first != 0 {
 		p.launch("elementwise", "embeddingBackward", launch.BlockPerRow(p.rows, cols/4),
-			integer(cols), tokens, positions, x, at(s.WeightGrads[0]), optional(s.WeightGrads, 1))
-	case backend.GatherRows:
-		run("gatherRows", p.inCall(p.LogitRowList), x, y)
-	case backend.Add:
-		run("add", integer(cols), x, at(s.In[1]), integer(cols), y)
-	case backend.Dropout:
-		run("dropout", p.block, uint64(s.Stream), float(s.Rate), x, at(s.Residual), y)
-	case backend.GELU:
-		run("gelu", flag(s.Exact), x, y)
-	case backend.GELUBackward:
-		run("geluBackward", flag(s.Exact), x, at(s.In[1]), y)
-	case backend.SwiGLU:
-		run("swiglu", x, y)
-	case backend.SwiGLUBackward:
-		cols /= 2
-		run("swigluBackward", x, at(s.In[1]), y)
+			integer(cols), p.inCall(ids), p.inCall(p.Positions), at(s.In[0]), first, second)
 	}
 }
 
@@ -61,7 +53,7 @@ func (p *pass) rope(s *backend.Step) {
 		p.inCall(p.Positions), p.frequenciesOf(s), float(sign), at(s.In[0]), at(s.Out[0]))
 }
 
-// frequenciesOf uploads a step's frequencies during the rehearsal, once for all that share them.
+// frequenciesOf uploads a step's frequencies during the dry run, once for all that share them.
 func (p *pass) frequenciesOf(s *backend.Step) uint64 {
 	first, bytes := &s.Frequencies[0], 4*len(s.Frequencies)
 	if p.frequencies[first] == nil && p.err == nil {

@@ -32,7 +32,7 @@ type executable struct {
 	frequencies map[*float32]*buffer
 	graphs      map[calldata.Shape]*driver.Graph // nil for a shape met once
 
-	inbox
+	staging
 	answers answers
 }
 
@@ -60,13 +60,13 @@ func (e *executable) check(s *backend.Step) error {
 	if e.pages != nil && e.pages.Type == typ {
 		pages = e.pages.PageShape
 	}
-	rows, err := s.Check(typ, pages, func(b backend.Buffer) (int, bool) {
+	rows, err := s.Check(backend.Target{Activations: typ, Weights: e.device.Info().Weights, Pages: pages, SizeOf: func(b backend.Buffer) (int, bool) {
 		own, ok := b.(*buffer)
 		if !ok {
 			return 0, false
 		}
 		return own.bytes, own.device == e.device
-	})
+	}})
 	if s.OnLogitRows {
 		e.maxLogits = min(e.maxLogits, rows)
 	} else {
@@ -74,8 +74,12 @@ func (e *executable) check(s *backend.Step) error {
 	}
 	otherType := func(t backend.Tensor) bool { return t.Type != typ }
 	switch {
+	case launchers[s.Kind] == nil:
+		return errors.New("it has no kernel for that; use the device cpu")
 	case err != nil:
 		return err
+	case s.Window != 0 || s.Scale != 0:
+		return errors.New("it has no kernel for attention with a window or a scale of its own; use the device cpu")
 	case typ == dtype.F16 || slices.ContainsFunc(s.Weights, otherType) || slices.ContainsFunc(s.Biases, otherType):
 		return errors.New("weights and activations must be all f32 or all bf16")
 	case s.HeadDim > maxHeadDim:
@@ -98,11 +102,11 @@ func (e *executable) prepare() (err error) {
 			return err
 		}
 	}
-	rehearsal := pass{executable: e, Layout: largest.Layout(), rehearsing: true}
-	if err := rehearsal.all(); err != nil {
+	dry := pass{executable: e, Layout: largest.Layout(), dryRun: true}
+	if err := dry.all(); err != nil {
 		return err
 	}
-	e.scratch, err = e.device.acquireScratch(rehearsal.mostScratch)
+	e.scratch, err = e.device.acquireScratch(dry.mostScratch)
 	return err
 }
 

@@ -26,7 +26,7 @@ func (p *pass) multiply(out, a, b cublaslt.Matrix, addend, bias uint64) {
 	if !out.Aligned() || !a.Aligned() || !b.Aligned() || (addend|bias)%16 != 0 {
 		fused = 0
 	}
-	if p.err == nil && !p.rehearsing {
+	if p.err == nil && !p.dryRun {
 		p.err = p.device.matrices.Multiply(p.device.Stream, out, a, b, addend, fused)
 	}
 	if fused != bias {
@@ -109,9 +109,11 @@ func (p *pass) linearBackwardWeights(s *backend.Step) {
 			p.launch("norm", "sumColumns", shape, integer(p.rows), integer(dy.Cols), integer(dy.Stride), dy.Address, sums)
 			p.addParts(count, dy.Cols, sums, w.bias)
 		}
-		if s.Transposed {
+		switch {
+		case w.weight.Address == 0: // frozen
+		case s.Transposed:
 			p.multiply(w.weight, x.T(), dy, w.weight.Address, 0)
-		} else {
+		default:
 			p.multiply(w.weight, dy.T(), x, w.weight.Address, 0)
 		}
 	}

@@ -16,13 +16,13 @@ func (p *pass) scratchMatrix(rows, cols int, typ dtype.Type) cublaslt.Matrix {
 }
 
 func (p *pass) zero(m cublaslt.Matrix) {
-	if p.err == nil && !p.rehearsing {
+	if p.err == nil && !p.dryRun {
 		p.err = cu.MemsetD8Async(cu.DevicePtr(m.Address), 0, int64(m.Rows*m.Stride*m.Type.Size()), p.device.Stream)
 	}
 }
 
 func (p *pass) crossEntropy(s *backend.Step) {
-	differentiate := len(s.WeightGrads) > 0
+	differentiate, trainsHead := len(s.Out) > 1, backend.Optional(s.WeightGrads, 0).Present()
 	head, grad := whole(s.Weights[0]), whole(backend.Optional(s.WeightGrads, 0))
 	vocabulary := head.Rows
 
@@ -34,7 +34,7 @@ func (p *pass) crossEntropy(s *backend.Step) {
 		head = p.scratchMatrix(launch.RoundUp(vocabulary, 64), head.Cols, head.Type)
 		p.zero(head.Slice(vocabulary, head.Rows-vocabulary))
 		p.add(head.Slice(0, vocabulary), stored.Address, 0, 0)
-		if differentiate {
+		if trainsHead {
 			grad = p.scratchMatrix(head.Rows, head.Cols, dtype.F32)
 		}
 	}
@@ -47,17 +47,19 @@ func (p *pass) crossEntropy(s *backend.Step) {
 		p.multiply(logits, x, head.T(), 0, 0)
 		p.launch("logits", "crossEntropy", launch.BlockPerRow(logits.Rows, min(logits.Cols/16, 512)), integer(vocabulary), integer(logits.Stride),
 			p.block, p.inCall(p.Targets+4*first), flag(differentiate), logits.Address, losses+uint64(4*first))
-		if !differentiate {
+		if differentiate {
+			p.multiply(whole(s.Out[1]).Slice(first, logits.Rows), logits, head, 0, 0)
+		}
+		if !trainsHead {
 			continue
 		}
 		sum := grad.Address
 		if padded && first == 0 {
 			sum = 0
 		}
-		p.multiply(whole(s.Out[1]).Slice(first, logits.Rows), logits, head, 0, 0)
 		p.multiply(grad, logits.T(), x, sum, 0)
 	}
-	if padded && differentiate {
+	if padded && trainsHead {
 		total := whole(s.WeightGrads[0])
 		p.add(total, total.Address, grad.Address, grad.Stride)
 	}

@@ -33,12 +33,13 @@ func (p *pass) normBackward(s *backend.Step) {
 	p.launch("norm", "normBackward", shape, integer(p.rows), integer(cols), flag(s.Kind == backend.LayerNormBackward), float(s.Epsilon),
 		at(s.In[0]), at(s.In[1]), at(s.Weights[0]), at(s.Residual), at(s.Out[0]), gains, biases)
 	p.addParts(count, cols, gains, at(s.WeightGrads[0]))
-	if len(s.BiasGrads) > 0 {
-		p.addParts(count, cols, biases, at(s.BiasGrads[0]))
-	}
+	p.addParts(count, cols, biases, optional(s.BiasGrads, 0))
 }
 
-// addParts adds count rows of float32 partial sums to total.
+// addParts adds count rows of float32 partial sums to total, unless that is 0.
 func (p *pass) addParts(count, cols int, sums, total uint64) {
+	if total == 0 {
+		return
+	}
 	p.launch("norm", "addParts", launch.BlockPerRow(launch.Eights(cols), launch.MostThreads), integer(count), integer(cols), sums, total)
 }

@@ -3,6 +3,7 @@
 package cuda_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
@@ -51,4 +52,25 @@ func TestOpsAgreeWithTheCPU(t *testing.T) {
 			})
 		}
 	})
+}
+
+func TestCompileNamesWhatTheGPULacks(t *testing.T) {
+	gpu := backend.Of(open(t, "cuda"))
+	tensor := func(cols int, typ dtype.Type) []backend.Tensor {
+		made := must(backend.NewTensor(gpu, 32, cols, typ))
+		t.Cleanup(made.Buffer.Free)
+		return []backend.Tensor{made}
+	}
+	window := backend.AttentionSpec{Heads: 1, KVHeads: 1, HeadDim: 32, Window: 8}
+	for want, step := range map[string]backend.Step{
+		"int8 weights": {Op: backend.Op{Kind: backend.Linear}, In: tensor(32, dtype.F32), Weights: tensor(32, dtype.Int8), Out: tensor(32, dtype.F32)},
+		"a window": {
+			Op: backend.Op{Kind: backend.Attention, AttentionSpec: window, SequenceLength: 32},
+			In: tensor(96, dtype.F32), Out: append(tensor(32, dtype.F32), tensor(1, dtype.F32)...),
+		},
+	} {
+		if _, err := gpu.Compile(&backend.Program{Steps: []backend.Step{step}}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
 }

@@ -18,7 +18,7 @@ type pass struct {
 	*executable
 	calldata.Layout
 	block, scratchStart uint64
-	rehearsing          bool
+	dryRun              bool
 	err                 error
 
 	// Of the current step.
@@ -36,7 +36,7 @@ func (p *pass) all() error {
 			p.rows = p.LogitRows
 		}
 		if p.rows > 0 || s.Kind == backend.AdamW {
-			p.step(s)
+			launchers[s.Kind](p, s)
 		}
 	}
 	if p.Chooses {
@@ -44,33 +44,6 @@ func (p *pass) all() error {
 		p.choose()
 	}
 	return p.err
-}
-
-func (p *pass) step(s *backend.Step) {
-	switch s.Kind {
-	case backend.Linear:
-		p.linear(s)
-	case backend.LinearBackwardInput:
-		p.linearBackwardInput(s)
-	case backend.LinearBackwardWeights:
-		p.linearBackwardWeights(s)
-	case backend.LayerNorm, backend.RMSNorm:
-		p.norm(s)
-	case backend.LayerNormBackward, backend.RMSNormBackward:
-		p.normBackward(s)
-	case backend.RoPE, backend.RoPEBackward:
-		p.rope(s)
-	case backend.Attention, backend.AttentionBackward:
-		p.attention(s)
-	case backend.CachedAttention:
-		p.cachedAttention(s)
-	case backend.CrossEntropy:
-		p.crossEntropy(s)
-	case backend.AdamW:
-		p.adamW(s)
-	default:
-		p.elementwise(s)
-	}
 }
 
 // launch starts the instance of a kernel for the current step's type.
@@ -83,7 +56,7 @@ func (p *pass) launchAs(typ dtype.Type, module, name string, shape launch.Shape,
 		return
 	}
 	kernel, err := p.device.Kernel(ptx.Name{Module: module, Kernel: name, Type: typ})
-	if p.err = err; err == nil && !p.rehearsing {
+	if p.err = err; err == nil && !p.dryRun {
 		// Only decoding has kernels so short that starting early matters.
 		shape.Overlap = shape.Overlap && p.Cached && p.device.Capability >= 90
 		p.err = kernel.Launch(p.device.Stream, shape, arguments...)

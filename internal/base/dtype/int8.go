@@ -5,7 +5,10 @@ import (
 	"math"
 )
 
-// The shape of an [Int8Matrix]'s blocks.
+// Int8 holds each run of BlockCols elements of a row as integers from -127 to 127 that
+// share a bfloat16 scale. A run with a NaN or an infinity becomes NaN. A block's integers
+// are [BlockCols/2][PanelRows][2], so that a product reads memory in order and needs no
+// sums across a vector.
 const (
 	PanelRows = 16
 	BlockCols = 32
@@ -14,51 +17,14 @@ const (
 	BlockSize    = ScalesOffset + 2*PanelRows
 )
 
-// Int8Matrix holds each run of BlockCols elements of a row as integers from -127
-// to 127 that share a bfloat16 scale. A run with a NaN or an infinity becomes NaN.
-//
-// Data is panels of PanelRows rows, and a panel is blocks from left to right, all
-// padded with zeros. A block's integers are [BlockCols/2][PanelRows][2], so that a
-// product reads memory in order and needs no sums across a vector.
-type Int8Matrix struct {
-	Data       []byte
-	Rows, Cols int
-}
-
-// PanelSize is the number of bytes in one panel of an Int8Matrix.
-func PanelSize(cols int) int { return (cols + BlockCols - 1) / BlockCols * BlockSize }
-
-func (m Int8Matrix) block(row, col int) *[BlockSize]byte {
-	return (*[BlockSize]byte)(m.Data[row/PanelRows*PanelSize(m.Cols)+col/BlockCols*BlockSize:])
-}
-
-// SetRows quantises values, which are whole rows from first on.
-func (m Int8Matrix) SetRows(first int, values []float32) {
-	for row := first; len(values) > 0; row, values = row+1, values[m.Cols:] {
-		col := 0
-		for ; col+BlockCols <= m.Cols; col += BlockCols {
-			quantize(m.block(row, col), row, (*[BlockCols]float32)(values[col:]))
-		}
-		if col < m.Cols {
-			var run [BlockCols]float32
-			copy(run[:], values[col:m.Cols])
-			quantize(m.block(row, col), row, &run)
-		}
+func narrowInt8(panel []byte, src []float32, row int) {
+	for ; len(src) >= BlockCols; panel, src = panel[BlockSize:], src[BlockCols:] {
+		quantize((*[BlockSize]byte)(panel), row, (*[BlockCols]float32)(src))
 	}
-}
-
-// SetColumns quantises values, which are whole columns from first on. They must
-// start and end where blocks or the matrix do.
-func (m Int8Matrix) SetColumns(first int, values []float32) {
-	cols := len(values) / m.Rows
-	for col := 0; col < cols; col += BlockCols {
-		var run [BlockCols]float32
-		for row := range m.Rows {
-			for i := range min(BlockCols, cols-col) {
-				run[i] = values[(col+i)*m.Rows+row]
-			}
-			quantize(m.block(row, first+col), row, &run)
-		}
+	if len(src) > 0 {
+		var padded [BlockCols]float32
+		copy(padded[:], src)
+		quantize((*[BlockSize]byte)(panel), row, &padded)
 	}
 }
 
@@ -88,14 +54,11 @@ func quantize(block *[BlockSize]byte, row int, run *[BlockCols]float32) {
 	}
 }
 
-// Row widens one row into dst.
-func (m Int8Matrix) Row(dst []float32, row int) {
-	lane := row % PanelRows * 2
-	for col := 0; col < m.Cols; col += BlockCols {
-		block := m.block(row, col)
-		scale := FromBF16(binary.LittleEndian.Uint16(block[ScalesOffset+lane:]))
-		for i := range min(BlockCols, m.Cols-col) {
-			dst[col+i] = scale * float32(int8(block[i&^1*PanelRows+lane+i&1]))
+func widenInt8(dst []float32, panel []byte, row int) {
+	for col, lane := 0, 2*row; col < len(dst); col, panel = col+BlockCols, panel[BlockSize:] {
+		scale := FromBF16(binary.LittleEndian.Uint16(panel[ScalesOffset+lane:]))
+		for i := range min(BlockCols, len(dst)-col) {
+			dst[col+i] = scale * float32(int8(panel[i&^1*PanelRows+lane+i&1]))
 		}
 	}
 }

@@ -8,8 +8,8 @@ import (
 	"testing"
 )
 
-func newInt8Matrix(rows, cols int) Int8Matrix {
-	return Int8Matrix{make([]byte, Int8.MatrixSize(rows, cols)), rows, cols}
+func newInt8Matrix(rows, cols int) Matrix {
+	return Matrix{Int8, make([]byte, Int8.MatrixSize(rows, cols)), rows, cols}
 }
 
 func TestInt8IsWithinHalfAStepByRowsOrColumns(t *testing.T) {

@@ -37,6 +37,15 @@ func PerSecond(count int, elapsed time.Duration) float64 {
 	return float64(count) / max(elapsed, time.Microsecond).Seconds()
 }
 
+// Or lists alternatives, as in "a, b or c".
+func Or[T any](items []T) string {
+	text := ""
+	for i, item := range items {
+		text += fmt.Sprint(item) + [...]string{"", " or ", ", "}[min(len(items)-1-i, 2)]
+	}
+	return text
+}
+
 // Escape spells out whatever a terminal would act on or could not show: control
 // characters other than newline and tab, marks that reorder text, and bytes that
 // are not UTF-8.

@@ -15,7 +15,8 @@ type Backend interface {
 	Alloc(bytes int) (Buffer, error)
 	// NewPageStore returns an empty store of KV-cache pages.
 	NewPageStore(PageShape) (PageStore, error)
-	// Compile does every check and allocation, so that Run needs none.
+	// Compile does every check and allocation, so that Run needs none. It refuses an op,
+	// a weight type or a feature of attention that the device lacks.
 	Compile(*Program) (Executable, error)
 	// Sample draws tokens. A bad row is reported in its id, not as an error.
 	Sample(*Sampling) error
@@ -37,6 +38,8 @@ type Info struct {
 	Description string // the instruction set or the card's name
 	Threads     int    // CPU threads in use; 0 on a GPU
 	MemoryBytes int64  // what the device can hold; 0 when unknown
+	// Weights are the types that it multiplies as they are stored.
+	Weights []dtype.Type
 }
 
 // Buffer is a block of device memory. Offsets are in bytes.

@@ -9,25 +9,36 @@ import (
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 )
 
+// Target is what a backend can run a step with.
+type Target struct {
+	// Activations is the type that it computes in, and Weights those that it multiplies.
+	Activations dtype.Type
+	Weights     []dtype.Type
+	// Pages is the shape of the program's store, if it has one.
+	Pages PageShape
+	// SizeOf gives the bytes in one of the backend's own buffers, and false for any other.
+	SizeOf func(Buffer) (int, bool)
+}
+
 // checker keeps the first fault in a step. Kernels trust the shapes that pass it.
 type checker struct {
 	*Step
-	rows int // the most that every activation holds
-	err  error
+	Pages PageShape
+	rows  int // the most that every activation holds
+	err   error
 }
 
-// Check returns the most rows that the step can work on. pages is the shape of the
-// program's store, if it has one. sizeOf gives the bytes in one of the backend's own
-// buffers, and false for any other. Activations must be of the given type.
-func (s *Step) Check(activations dtype.Type, pages PageShape, sizeOf func(Buffer) (int, bool)) (int, error) {
-	c := checker{Step: s, rows: math.MaxInt}
-	c.memory(sizeOf)
-	c.types(activations)
+// Check returns the most rows that the step can work on.
+func (s *Step) Check(target Target) (int, error) {
+	c := checker{Step: s, Pages: target.Pages, rows: math.MaxInt}
+	c.memory(target.SizeOf)
+	c.weightTypes(target.Weights)
+	c.activationTypes(target.Activations)
 	c.require(s.Rate >= 0 && s.Rate < 1, "the dropout rate must be at least 0 and below 1")
-	c.shapes(pages)
+	s.Kind.Definition().shapes(&c)
 	if s.Residual.Present() {
-		c.require(s.Kind.TakesResidual(), "this kind takes no residual")
-		c.activations([]Tensor{s.Residual}, Optional(s.Out, 0).Cols)
+		c.require(s.Kind.Definition().TakesResidual, "this kind takes no residual")
+		c.activations([]Tensor{s.Residual}, c.outputWidth())
 	}
 	return c.rows, c.err
 }
@@ -50,18 +61,18 @@ func (c *checker) memory(sizeOf func(Buffer) (int, bool)) {
 	}
 }
 
-func (c *checker) types(activations dtype.Type) {
+func (c *checker) weightTypes(supported []dtype.Type) {
 	for _, t := range slices.Concat(c.WeightGrads, c.BiasGrads) {
 		c.require(t.Type == dtype.F32, "gradients must be f32")
 	}
-	takesInt8 := c.Kind == Embedding || (c.Kind == Linear && !c.Transposed) || (c.Kind == CrossEntropy && len(c.WeightGrads) == 0)
-	for _, t := range c.Weights {
-		c.require(t.Type != dtype.Int8 || takesInt8, "this step takes no int8 weights")
-		c.require(c.Kind != Linear || (t.Type == dtype.Int8) == (c.Weights[0].Type == dtype.Int8), "only some of the weights are int8")
+	takesQuantised := c.Kind == Embedding || (c.Kind == Linear && !c.Transposed) || (c.Kind == CrossEntropy && len(c.Out) == 1)
+	for i, t := range slices.Concat(c.Weights, c.Biases) {
+		c.require(slices.Contains(supported, t.Type), "this device has no kernels for "+t.Type.String()+" weights")
+		c.require(!t.Type.Quantised() || takesQuantised && i < len(c.Weights), "this parameter cannot be quantised")
 	}
-	for _, t := range c.Biases {
-		c.require(t.Type != dtype.Int8, "a bias cannot be int8")
-	}
+}
+
+func (c *checker) activationTypes(activations dtype.Type) {
 	tensors := slices.Concat(c.In, c.Out, []Tensor{c.Residual})
 	for i, t := range tensors {
 		want, out := activations, i-len(c.In)
@@ -89,11 +100,26 @@ func (c *checker) activations(tensors []Tensor, cols ...int) {
 	}
 }
 
-// parameter checks the width of an entry, which must be there if needed is true.
+func (c *checker) width() int { return Optional(c.In, 0).Cols }
+
+func (c *checker) outputWidth() int { return Optional(c.Out, 0).Cols }
+
+// given reports whether an entry is there, or is the gradient of a frozen parameter.
+func (c *checker) given(tensors []Tensor, index int) bool {
+	isGradient := len(c.WeightGrads) > 0 && len(tensors) > 0 && &tensors[0] == &c.WeightGrads[0]
+	return Optional(tensors, index).Present() || isGradient && Optional(tensors, index).Len() > 0
+}
+
+// parameter checks the width of an entry, which must be given if needed is true.
 func (c *checker) parameter(tensors []Tensor, index, cols int, needed bool) {
 	t := Optional(tensors, index)
-	c.require(t.Present() || !needed, "a parameter is missing")
+	c.require(c.given(tensors, index) || !needed, "a parameter is missing")
 	c.require(!t.Present() || t.Cols == cols, "a parameter has the wrong width")
+}
+
+func (c *checker) tables(tensors []Tensor, cols int) {
+	c.parameter(tensors, 0, cols, true)
+	c.parameter(tensors, 1, cols, false)
 }
 
 // linear returns the widths of the input and output of a Linear with these weights.
@@ -101,7 +127,7 @@ func (c *checker) linear(weights, biases []Tensor) (in, out int) {
 	c.require(len(weights) > 0, "a parameter is missing")
 	for i, w := range weights {
 		k, n := c.LinearShape(w)
-		c.require(w.Present() && (i == 0 || k == in), "the weights differ in their input width")
+		c.require(c.given(weights, i) && (i == 0 || k == in), "the weights differ in their input width")
 		c.parameter(biases, i, n, false)
 		in, out = k, out+n
 	}
@@ -114,84 +140,13 @@ func (c *checker) heads() (qkv, y int) {
 	return (c.Heads + 2*c.KVHeads) * c.HeadDim, c.Heads * c.HeadDim
 }
 
+func (c *checker) attention() (qkv, y int) {
+	c.require(c.Kind == CachedAttention || c.SequenceLength > 0, "the sequence length must be positive")
+	c.require(c.Scale >= 0 && c.Window >= 0, "the scale and the window cannot be negative")
+	return c.heads()
+}
+
 func (c *checker) flow(in []int, out ...int) {
 	c.activations(c.In, in...)
 	c.activations(c.Out, out...)
-}
-
-func (c *checker) shapes(pages PageShape) {
-	width := Optional(c.In, 0).Cols
-	switch c.Kind {
-	case Embedding:
-		width = Optional(c.Out, 0).Cols
-		c.flow(nil, width)
-		c.parameter(c.Weights, 0, width, true)
-		c.parameter(c.Weights, 1, width, false)
-	case EmbeddingBackward:
-		c.flow([]int{width})
-		c.parameter(c.WeightGrads, 0, width, true)
-		c.parameter(c.WeightGrads, 1, width, false)
-	case Linear:
-		in, out := c.linear(c.Weights, c.Biases)
-		c.flow([]int{in}, out)
-	case LinearBackwardInput:
-		in, out := c.linear(c.Weights, nil)
-		c.flow([]int{out}, in)
-	case LinearBackwardWeights:
-		in, out := c.linear(c.WeightGrads, c.BiasGrads)
-		c.flow([]int{out, in})
-	case LayerNorm, RMSNorm:
-		c.flow([]int{width}, width)
-		c.parameter(c.Weights, 0, width, true)
-		c.parameter(c.Biases, 0, width, false)
-	case LayerNormBackward, RMSNormBackward:
-		c.flow([]int{width, width}, width)
-		c.parameter(c.Weights, 0, width, true)
-		c.parameter(c.WeightGrads, 0, width, true)
-		c.parameter(c.BiasGrads, 0, width, false)
-	case RoPE, RoPEBackward:
-		qkv, _ := c.heads()
-		c.flow([]int{qkv}, qkv)
-		c.require(2*len(c.Frequencies) == c.HeadDim, "there must be a frequency for each pair of a head's elements")
-	case Attention:
-		qkv, y := c.heads()
-		c.flow([]int{qkv}, y, c.Heads)
-		c.require(c.SequenceLength > 0, "the sequence length must be positive")
-	case AttentionBackward:
-		qkv, y := c.heads()
-		c.flow([]int{y, qkv, y, c.Heads}, qkv)
-		c.require(c.SequenceLength > 0, "the sequence length must be positive")
-	case CachedAttention:
-		qkv, y := c.heads()
-		c.flow([]int{qkv}, y)
-		c.require(pages.KVHeads == c.KVHeads && pages.HeadDim == c.HeadDim && c.Layer >= 0 && c.Layer < pages.Layers,
-			"the program has no page store of this shape")
-	case GELU, Dropout:
-		c.flow([]int{width}, width)
-	case GELUBackward, Add:
-		c.flow([]int{width, width}, width)
-	case SwiGLU:
-		c.flow([]int{width - width%2}, width/2)
-	case SwiGLUBackward:
-		c.flow([]int{width, 2 * width}, 2*width)
-	case GatherRows:
-		c.require(Optional(c.In, 0).Present(), "an operand is missing")
-		c.flow(nil, width)
-	case CrossEntropy:
-		c.flow([]int{width})
-		c.parameter(c.Weights, 0, width, true)
-		c.require(Optional(c.Out, 0).Present(), "an operand is missing")
-		if grad := Optional(c.WeightGrads, 0); grad.Present() {
-			c.require(grad.Cols == width && grad.Rows == Optional(c.Weights, 0).Rows, "the head and its gradient differ in shape")
-			c.activations([]Tensor{Optional(c.Out, 1)}, width)
-		}
-	case AdamW:
-		for i := range 4 {
-			c.parameter(c.Out, i, Optional(c.Out, 0).Cols, true)
-		}
-		c.parameter(c.Out, 4, 1, true)
-		c.parameter(c.Out, 5, Optional(c.Out, 0).Cols, false)
-	default:
-		c.require(false, "there is no such kind")
-	}
 }

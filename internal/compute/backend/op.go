@@ -1,10 +1,12 @@
 package backend
 
+import "slices"
+
 // Kind is an operation. In the descriptions R is the number of rows in use, D
 // the model's width, and a trailing ? marks an operand that may be absent.
 //
-// On a Host, activations are float32, and weights may be of any dtype.Type. On an
-// Accelerator, both are float32 or both bfloat16. Logits are always float32.
+// On a Host, activations are float32. On an Accelerator, activations and weights are
+// both float32 or both bfloat16. Logits are always float32.
 type Kind uint8
 
 // The operations.
@@ -39,15 +41,15 @@ const (
 	// RoPEBackward is RoPE with the angles negated.
 	RoPEBackward
 
-	// Attention is causal, scaled by 1/√HeadDim, over consecutive sequences of
+	// Attention follows its AttentionSpec, over consecutive sequences of
 	// SequenceLength rows, with dropout on its probabilities. In qkv → Out
-	// y[R,Heads·HeadDim] and float32 notes[R,Heads], in which the backend keeps
-	// what it likes (a log-sum-exp) for the backward pass.
+	// y[R,Heads·HeadDim] and float32 logSumExp[R,Heads], in units of the backend's
+	// choosing, for the backward pass.
 	Attention
-	// AttentionBackward: In dy, qkv, y, notes → Out dqkv.
+	// AttentionBackward: In dy, qkv, y, logSumExp → Out dqkv.
 	AttentionBackward
 	// CachedAttention stores the keys and values of In qkv under Layer in the
-	// pages of Call.Segments, and attends to all that they hold → Out y.
+	// pages of Call.Segments, and attends to what they hold → Out y.
 	CachedAttention
 
 	// GELU: In x → Out y; the tanh form unless Exact.
@@ -69,7 +71,7 @@ const (
 	GatherRows
 	// CrossEntropy is the output head and the loss, a chunk of rows at a time so
 	// that the logits are never all held. In x; Weights head[V,D] → Out float32
-	// loss[1,1], LossScale·Σ -log p(target). With WeightGrads, also Out dx.
+	// loss[1,1], LossScale·Σ -log p(target). With a second Out, also dx and WeightGrads.
 	CrossEntropy
 
 	// AdamW clips the gradients, applies Call.Update, and zeroes the gradients.
@@ -82,14 +84,127 @@ const (
 	kindCount
 )
 
-var kindNames = [kindCount]string{
-	"Embedding", "EmbeddingBackward", "Linear", "LinearBackwardInput", "LinearBackwardWeights",
-	"LayerNorm", "LayerNormBackward", "RMSNorm", "RMSNormBackward", "RoPE", "RoPEBackward",
-	"Attention", "AttentionBackward", "CachedAttention", "GELU", "GELUBackward", "SwiGLU", "SwiGLUBackward",
-	"Dropout", "Add", "GatherRows", "CrossEntropy", "AdamW",
+// Definition is all that the planner and every device know of a kind.
+type Definition struct {
+	Name string
+	// shapes checks a step's operands.
+	shapes func(*checker)
+	// Gradient lists the steps of the backward pass. That which is ByInputs comes last.
+	Gradient []Backward
+	// TakesResidual lets a following Add be folded in, and InPlace lets Out[0] be In[0].
+	TakesResidual, InPlace bool
 }
 
-func (k Kind) String() string { return kindNames[k] }
+// Backward is a step that takes dy, the gradient of the forward step's first output.
+type Backward struct {
+	Kind Kind
+	// These say what else it reads of the forward step, in this order, and what it differentiates by.
+	Inputs, Outputs, Weights bool
+	ByInputs, ByParams       bool
+}
+
+// Add and CrossEntropy have gradients but need no further step for them.
+var definitions = [kindCount]Definition{
+	Embedding: {Name: "Embedding", Gradient: []Backward{{Kind: EmbeddingBackward, ByParams: true}}, shapes: func(c *checker) {
+		c.flow(nil, c.outputWidth())
+		c.tables(c.Weights, c.outputWidth())
+	}},
+	EmbeddingBackward: {Name: "EmbeddingBackward", shapes: func(c *checker) {
+		c.flow([]int{c.width()})
+		c.tables(c.WeightGrads, c.width())
+	}},
+	Linear: {Name: "Linear", TakesResidual: true, Gradient: []Backward{
+		{Kind: LinearBackwardWeights, Inputs: true, ByParams: true}, {Kind: LinearBackwardInput, Weights: true, ByInputs: true},
+	}, shapes: func(c *checker) {
+		in, out := c.linear(c.Weights, c.Biases)
+		c.flow([]int{in}, out)
+	}},
+	LinearBackwardInput: {Name: "LinearBackwardInput", shapes: func(c *checker) {
+		in, out := c.linear(c.Weights, nil)
+		c.flow([]int{out}, in)
+	}},
+	LinearBackwardWeights: {Name: "LinearBackwardWeights", shapes: func(c *checker) {
+		in, out := c.linear(c.WeightGrads, c.BiasGrads)
+		c.flow([]int{out, in})
+	}},
+	LayerNorm:         {Name: "LayerNorm", Gradient: normGradient(LayerNormBackward), shapes: norm(1)},
+	LayerNormBackward: {Name: "LayerNormBackward", TakesResidual: true, shapes: norm(2)},
+	RMSNorm:           {Name: "RMSNorm", Gradient: normGradient(RMSNormBackward), shapes: norm(1)},
+	RMSNormBackward:   {Name: "RMSNormBackward", TakesResidual: true, shapes: norm(2)},
+	RoPE:              {Name: "RoPE", InPlace: true, Gradient: []Backward{{Kind: RoPEBackward, ByInputs: true}}, shapes: rope},
+	RoPEBackward:      {Name: "RoPEBackward", InPlace: true, shapes: rope},
+	Attention: {Name: "Attention", Gradient: []Backward{{Kind: AttentionBackward, Inputs: true, Outputs: true, ByInputs: true}}, shapes: func(c *checker) {
+		qkv, y := c.attention()
+		c.flow([]int{qkv}, y, c.Heads)
+	}},
+	AttentionBackward: {Name: "AttentionBackward", shapes: func(c *checker) {
+		qkv, y := c.attention()
+		c.flow([]int{y, qkv, y, c.Heads}, qkv)
+	}},
+	CachedAttention: {Name: "CachedAttention", shapes: func(c *checker) {
+		qkv, y := c.attention()
+		c.flow([]int{qkv}, y)
+		c.require(c.Pages.KVHeads == c.KVHeads && c.Pages.HeadDim == c.HeadDim && c.Layer >= 0 && c.Layer < c.Pages.Layers,
+			"the program has no page store of this shape")
+	}},
+	GELU:         {Name: "GELU", Gradient: []Backward{{Kind: GELUBackward, Inputs: true, ByInputs: true}}, shapes: elementwise(1)},
+	GELUBackward: {Name: "GELUBackward", shapes: elementwise(2)},
+	SwiGLU: {Name: "SwiGLU", Gradient: []Backward{{Kind: SwiGLUBackward, Inputs: true, ByInputs: true}}, shapes: func(c *checker) {
+		c.flow([]int{2 * c.outputWidth()}, c.outputWidth())
+	}},
+	SwiGLUBackward: {Name: "SwiGLUBackward", shapes: func(c *checker) { c.flow([]int{c.width(), 2 * c.width()}, 2*c.width()) }},
+	Dropout:        {Name: "Dropout", TakesResidual: true, Gradient: []Backward{{Kind: Dropout, ByInputs: true}}, shapes: elementwise(1)},
+	Add:            {Name: "Add", shapes: elementwise(2)},
+	GatherRows: {Name: "GatherRows", shapes: func(c *checker) {
+		c.require(Optional(c.In, 0).Present(), "an operand is missing")
+		c.flow(nil, c.width())
+	}},
+	CrossEntropy: {Name: "CrossEntropy", shapes: func(c *checker) {
+		c.flow([]int{c.width()})
+		c.parameter(c.Weights, 0, c.width(), true)
+		c.require(Optional(c.Out, 0).Present(), "an operand is missing")
+		if grad := Optional(c.WeightGrads, 0); len(c.Out) > 1 || grad.Present() {
+			c.require(grad.Cols == c.width() && grad.Rows == Optional(c.Weights, 0).Rows, "the head and its gradient differ in shape")
+			c.activations([]Tensor{Optional(c.Out, 1)}, c.width())
+		}
+	}},
+	AdamW: {Name: "AdamW", shapes: func(c *checker) {
+		for i := range 4 {
+			c.parameter(c.Out, i, c.outputWidth(), true)
+		}
+		c.parameter(c.Out, 4, 1, true)
+		c.parameter(c.Out, 5, c.outputWidth(), false)
+	}},
+}
+
+func elementwise(inputs int) func(*checker) {
+	return func(c *checker) { c.flow(slices.Repeat([]int{c.width()}, inputs), c.width()) }
+}
+
+func norm(inputs int) func(*checker) {
+	return func(c *checker) {
+		elementwise(inputs)(c)
+		c.parameter(c.Weights, 0, c.width(), true)
+		c.parameter(c.Biases, 0, c.width(), false)
+		c.parameter(c.WeightGrads, 0, c.width(), inputs > 1)
+		c.parameter(c.BiasGrads, 0, c.width(), false)
+	}
+}
+
+func normGradient(kind Kind) []Backward {
+	return []Backward{{Kind: kind, Inputs: true, Weights: true, ByInputs: true, ByParams: true}}
+}
+
+func rope(c *checker) {
+	qkv, _ := c.heads()
+	c.flow([]int{qkv}, qkv)
+	c.require(2*len(c.Frequencies) == c.HeadDim, "there must be a frequency for each pair of a head's elements")
+}
+
+// Definition returns the kind's entry in the table.
+func (k Kind) Definition() *Definition { return &definitions[k] }
+
+func (k Kind) String() string { return definitions[k].Name }
 
 // Kinds lists every operation.
 func Kinds() []Kind {
@@ -100,11 +215,6 @@ func Kinds() []Kind {
 	return kinds
 }
 
-// TakesResidual reports whether a following Add can be folded into this kind.
-func (k Kind) TakesResidual() bool {
-	return k == Linear || k == Dropout || k == LayerNormBackward || k == RMSNormBackward
-}
-
 // Op is a kind with its attributes. Each kind reads only those that it needs.
 type Op struct {
 	Kind Kind
@@ -113,10 +223,10 @@ type Op struct {
 	Epsilon    float32 // the norms
 	Exact      bool    // GELU by the error function
 
-	Heads, KVHeads, HeadDim int       // RoPE and attention
-	Frequencies             []float32 // RoPE: HeadDim/2 of them
-	SequenceLength          int       // Attention
-	Layer                   int       // CachedAttention
+	AttentionSpec            // RoPE and attention
+	Frequencies    []float32 // RoPE: HeadDim/2 of them
+	SequenceLength int       // Attention
+	Layer          int       // CachedAttention
 
 	Rate   float32 // Dropout and Attention: the share that is dropped
 	Stream uint32  // tells one dropout op's masks from another's

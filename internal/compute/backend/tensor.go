@@ -6,8 +6,8 @@ import (
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 )
 
-// Tensor is a dense row-major matrix in a Buffer, or a dtype.Int8Matrix. The zero
-// Tensor stands for an optional operand that is absent.
+// Tensor is a dtype.Matrix in a Buffer. One with no Buffer is absent: an optional
+// operand, or the gradient of a frozen parameter, which has a shape and is not computed.
 type Tensor struct {
 	Buffer     Buffer
 	Offset     int // in bytes
@@ -15,7 +15,7 @@ type Tensor struct {
 	Type       dtype.Type
 }
 
-// Present reports whether t is not the zero Tensor.
+// Present reports whether t has memory.
 func (t Tensor) Present() bool { return t.Buffer != nil }
 
 // Len is the number of elements.

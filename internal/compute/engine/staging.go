@@ -6,31 +6,31 @@ import (
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 )
 
-// forecast is a step that has been uploaded ahead of its turn.
-type forecast struct {
+// prefetched is a step that has been uploaded ahead of its turn.
+type prefetched struct {
 	batch  Batch // a copy; it has no tokens when there is none
 	update backend.Update
 }
 
-// Foretell lets an accelerator upload the next step, Accumulate(b) and Update(update),
-// while it works on this one. A wrong forecast costs only the upload.
-func (t *Trainer) Foretell(b Batch, update backend.Update) error {
+// Prefetch lets an accelerator upload the next step, Accumulate(b) and Update(update),
+// while it works on this one. A wrong guess costs only the upload.
+func (t *Trainer) Prefetch(b Batch, update backend.Update) error {
 	stager, ok := t.backwardAndUpdate.Executable.(backend.Stager)
 	if !ok || t.runner.check(b) != nil {
 		return nil //nolint:nilerr // Accumulate reports a bad batch, in its turn
 	}
-	kept := &t.foretold.batch
+	kept := &t.prefetched.batch
 	kept.Tokens, kept.Targets = kept.Tokens[:0], kept.Targets[:0]
 	if err := stager.Stage(t.runner.callFor(b, update)); err != nil {
 		return err
 	}
 	b.Tokens, b.Targets = append(kept.Tokens, b.Tokens...), append(kept.Targets, b.Targets...)
-	t.foretold = forecast{b, update}
+	t.prefetched = prefetched{b, update}
 	return nil
 }
 
-// take reports whether this is the step that was foretold, and forgets it.
-func (f *forecast) take(b Batch, update backend.Update) bool {
+// take reports whether this is the step that was prefetched, and forgets it.
+func (f *prefetched) take(b Batch, update backend.Update) bool {
 	kept := f.batch
 	f.batch.Tokens = kept.Tokens[:0]
 	return update == f.update && b.LossScale == kept.LossScale && b.DropoutSeed == kept.DropoutSeed && b.FirstRow == kept.FirstRow &&
@@ -41,7 +41,7 @@ func (f *forecast) take(b Batch, update backend.Update) bool {
 func (t *Trainer) start(program compiled, update backend.Update) error {
 	call := t.runner.callFor(t.held, update)
 	stager, stages := program.Executable.(backend.Stager)
-	if foretold := t.foretold.take(t.held, update) && program == t.backwardAndUpdate; stages && !foretold {
+	if staged := t.prefetched.take(t.held, update) && program == t.backwardAndUpdate; stages && !staged {
 		if err := stager.Stage(call); err != nil {
 			return err
 		}

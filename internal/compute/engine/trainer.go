@@ -1,14 +1,17 @@
 package engine
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"maps"
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/internal/compute/graph"
 )
 
-// Slot is one of the float32 arrays that training keeps for each parameter.
+// Slot is one of the float32 arrays that training keeps for each parameter that is not frozen.
 type Slot int
 
 // The slots, in the order of backend.AdamW's operands.
@@ -36,7 +39,7 @@ type Trainer struct {
 	forward, backward, update, backwardAndUpdate compiled
 
 	held        Batch // a copy; it has no tokens when there is none
-	foretold    forecast
+	prefetched  prefetched
 	loss        float64 // since the last Result
 	lossPending bool    // the device may still be working on one more term
 }
@@ -52,18 +55,29 @@ type TrainOptions struct {
 }
 
 // NewTrainer returns a Trainer, which the caller must close. It moves the
-// network's parameters into a float32 array of their own, which outlives it.
+// network's trained parameters into a float32 array of their own, which outlives it.
 func NewTrainer(b backend.Backend, network *graph.Network, shape BatchShape, options TrainOptions) (*Trainer, error) {
 	t := &Trainer{resources: resources{backend: b, err: shape.check(network)}}
 	if _, onHost := b.(backend.Host); !onHost {
 		t.precision = options.Precision
 	}
-	t.refuseInt8(network.Params, "training")
+	t.refuseConversion(network.Params, "training")
+	var trained, frozen []*graph.Param
+	for _, p := range network.Params {
+		if p.Frozen {
+			frozen = append(frozen, p)
+		} else {
+			trained = append(trained, p)
+		}
+	}
+	if t.err == nil && len(trained) == 0 {
+		t.err = errors.New("every parameter is frozen, so there is nothing to train")
+	}
 	training := shape.options(graph.Train)
 	training.Dropout = options.Dropout
 	backward, forward := t.plan(network, training), t.plan(network, shape.options(graph.Score))
 	arenaBytes := max(backward.ArenaBytes, forward.ArenaBytes)
-	layout := newLayout(network.Params)
+	layout := newLayout(trained)
 	t.requireMemory(arenaBytes+int(slotCount)*4*layout.total, "training",
 		"use more accumulation steps, a smaller batch or a smaller model")
 	if t.err != nil {
@@ -83,11 +97,13 @@ func NewTrainer(b backend.Backend, network *graph.Network, shape BatchShape, opt
 	}
 	t.flatWeights, t.norm = adamW.Out[Weights], backend.Tensor{Buffer: t.alloc(4), Rows: 1, Cols: 1}
 	adamW.Out = append(adamW.Out, t.norm)
-	memory := graph.Memory{Arena: t.alloc(arenaBytes), Weights: t.slots[Weights], Gradients: t.slots[Gradients]}
+	memory := graph.Memory{Arena: t.alloc(arenaBytes), Weights: t.storedWeights(frozen), Gradients: t.slots[Gradients]}
+	maps.Copy(memory.Weights, t.slots[Weights])
 	if t.precision != dtype.F32 {
 		var flat backend.Tensor
 		flat, t.rounded = t.upload(layout, t.precision)
-		adamW.Out, memory.Weights = append(adamW.Out, flat), t.rounded
+		adamW.Out = append(adamW.Out, flat)
+		maps.Copy(memory.Weights, t.rounded)
 	}
 
 	t.update.Executable = t.compile(&backend.Program{Steps: []backend.Step{adamW}})
@@ -111,7 +127,7 @@ func (t *Trainer) adoptWeights(layout layout) backend.Buffer {
 	t.hostWeights = make([]float32, layout.total)
 	for p, start := range layout.starts {
 		values := t.hostWeights[start : start+p.Len()]
-		p.Type.Decode(values, p.Data)
+		p.Widen(values)
 		p.Type, p.Data = dtype.F32, dtype.Bytes(values)
 	}
 	if host, ok := t.backend.(backend.Host); ok {
@@ -196,9 +212,16 @@ func (t *Trainer) SyncWeights() error {
 	return t.flatWeights.ReadFloats(t.hostWeights)
 }
 
+func checkTrained(p *graph.Param) error {
+	if p.Frozen {
+		return fmt.Errorf("%s is frozen, so the trainer keeps nothing of it", p.Name)
+	}
+	return nil
+}
+
 // Read returns a parameter's values in a slot. On a host they are not a copy.
 func (t *Trainer) Read(slot Slot, p *graph.Param) ([]float32, error) {
-	if err := t.settle(); err != nil {
+	if err := cmp.Or(checkTrained(p), t.settle()); err != nil {
 		return nil, err
 	}
 	tensor := t.slots[slot][p]
@@ -214,7 +237,7 @@ func (t *Trainer) Write(slot Slot, p *graph.Param, values []float32) error {
 	if len(values) != p.Len() {
 		return fmt.Errorf("%s has %d values, not %d", p.Name, p.Len(), len(values))
 	}
-	err := t.settle()
+	err := cmp.Or(checkTrained(p), t.settle())
 	if err == nil && slot == Weights && t.rounded != nil {
 		err = t.rounded[p].WriteFloats(values)
 	}

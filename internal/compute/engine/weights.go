@@ -2,6 +2,7 @@ package engine
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
@@ -22,17 +23,17 @@ type layout struct {
 
 func newLayout(params []*graph.Param) layout {
 	l := layout{starts: map[*graph.Param]int{}}
-	place := func(dimensions int) {
+	place := func(matrices bool) {
 		for _, p := range params {
-			if len(p.Shape) == dimensions {
+			if p.Role.IsMatrix() == matrices {
 				l.starts[p] = l.total
 				l.total += (p.Len() + paramAlignment - 1) / paramAlignment * paramAlignment
 			}
 		}
 	}
-	place(2)
+	place(true)
 	l.matrices = l.total
-	place(1)
+	place(false)
 	return l
 }
 
@@ -55,25 +56,32 @@ func storedPrecision(b backend.Backend, network *graph.Network) dtype.Type {
 	return dtype.F32
 }
 
-// storedWeights makes the parameters readable by the backend. A host uses them where they lie.
+// storedWeights makes the parameters readable by the backend. A host uses them where they
+// lie, if it has kernels for their type. The rest are converted to the precision.
 func (r *resources) storedWeights(params []*graph.Param) map[*graph.Param]backend.Tensor {
 	host, onHost := r.backend.(backend.Host)
-	if !onHost {
-		r.refuseInt8(params, "a GPU")
-		_, tensors := r.upload(newLayout(params), r.precision)
-		return tensors
-	}
-	tensors := make(map[*graph.Param]backend.Tensor, len(params))
+	tensors, direct := map[*graph.Param]backend.Tensor{}, r.backend.Info().Weights
+	var converted []*graph.Param
 	for _, p := range params {
-		rows, cols := p.Dims()
-		tensors[p] = backend.Tensor{Buffer: host.Wrap(p.Data), Rows: rows, Cols: cols, Type: p.Type}
+		if rows, cols := p.Dims(); onHost && slices.Contains(direct, p.Type) {
+			tensors[p] = backend.Tensor{Buffer: host.Wrap(p.Data), Rows: rows, Cols: cols, Type: p.Type}
+		} else {
+			converted = append(converted, p)
+		}
+	}
+	if r.refuseConversion(converted, "a GPU"); len(converted) > 0 {
+		_, uploaded := r.upload(newLayout(converted), r.precision)
+		maps.Copy(tensors, uploaded)
 	}
 	return tensors
 }
 
-func (r *resources) refuseInt8(params []*graph.Param, user string) {
-	if r.err == nil && slices.ContainsFunc(params, func(p *graph.Param) bool { return p.Type == dtype.Int8 }) {
-		r.err = fmt.Errorf("%s cannot use int8 weights, which are for running a model on the CPU; choose auto, f32 or bf16 weights", user)
+// refuseConversion keeps a type that was chosen for its speed from being widened again.
+func (r *resources) refuseConversion(params []*graph.Param, user string) {
+	for _, p := range params {
+		if r.err == nil && !p.Type.InFiles() {
+			r.err = fmt.Errorf("%s cannot use %v weights, which are for running a model on the CPU; choose auto, f32 or bf16 weights", user, p.Type)
+		}
 	}
 }
 
@@ -90,7 +98,7 @@ func (r *resources) upload(layout layout, typ dtype.Type) (backend.Tensor, map[*
 			r.err = t.Buffer.Write(t.Offset, p.Data)
 		default:
 			values := make([]float32, p.Len())
-			p.Type.Decode(values, p.Data)
+			p.Widen(values)
 			r.err = t.WriteFloats(values)
 		}
 	}

@@ -3,8 +3,6 @@ package graph
 import (
 	"cmp"
 	"slices"
-
-	"github.com/minigpt-go/minigpt/internal/compute/backend"
 )
 
 // arenaAlignment suits both cache lines and the GPU's matrix libraries.
@@ -53,7 +51,7 @@ func (p *Plan) lifetimes() []*block {
 	var blocks []*block
 	blockOf := map[*value]*block{}
 	for i, s := range p.steps {
-		inPlace := (s.op.Kind == backend.RoPE || s.op.Kind == backend.RoPEBackward) && lastRead[s.in[0]] == i
+		inPlace := s.op.Kind.Definition().InPlace && lastRead[s.in[0]] == i
 		for _, v := range s.out {
 			if inPlace {
 				blockOf[v] = blockOf[s.in[0]]

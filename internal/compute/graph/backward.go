@@ -11,45 +11,37 @@ import (
 // backward returns the gradient of each of op's operands, given that of its
 // first result.
 func (b *Builder) backward(op *fusedOp, dy *gorgonia.Node) gorgonia.Nodes {
-	as := func(kind backend.Kind, from operands, results ...result) gorgonia.Nodes {
-		attributes := op.Op
-		attributes.Kind = kind
-		return b.apply(attributes, from, results...)
-	}
-	if op.Kind == backend.Embedding {
-		return as(backend.EmbeddingBackward, inputs(dy), op.gradients()...)
-	}
-	x := op.in[0]
-	norm := func(kind backend.Kind) gorgonia.Nodes {
-		from := operands{in: gorgonia.Nodes{dy, x}, weights: op.weights}
-		return as(kind, from, append([]result{like(x)}, op.gradients()...)...)
-	}
 	switch op.Kind {
-	case backend.Linear:
-		dw := as(backend.LinearBackwardWeights, inputs(dy, x), op.gradients()...)
-		dx := as(backend.LinearBackwardInput, operands{in: gorgonia.Nodes{dy}, weights: op.weights}, like(x))
-		return slices.Concat(dx, dw)
-	case backend.LayerNorm:
-		return norm(backend.LayerNormBackward)
-	case backend.RMSNorm:
-		return norm(backend.RMSNormBackward)
-	case backend.RoPE:
-		return as(backend.RoPEBackward, inputs(dy), like(x))
-	case backend.Attention:
-		return as(backend.AttentionBackward, inputs(dy, x, op.views[0], op.views[1]), like(x))
-	case backend.GELU:
-		return as(backend.GELUBackward, inputs(dy, x), like(x))
-	case backend.SwiGLU:
-		return as(backend.SwiGLUBackward, inputs(dy, x), like(x))
-	case backend.Dropout:
-		return as(backend.Dropout, inputs(dy), like(x))
 	case backend.Add:
 		return gorgonia.Nodes{dy, dy}
 	case backend.CrossEntropy:
 		// Its gradients are for dy = 1, which holds because no op takes a scalar.
 		return op.views[1:]
 	}
-	b.require(false, "%v has no gradient", op.Kind)
+	var gradients gorgonia.Nodes
+	steps := op.Kind.Definition().Gradient
+	b.require(len(steps) > 0, "%v has no gradient", op.Kind)
+	for _, step := range steps {
+		attributes := op.Op
+		attributes.Kind = step.Kind
+		from := operands{
+			in:      slices.Concat(gorgonia.Nodes{dy}, when(step.Inputs, op.in), when(step.Outputs, op.views)),
+			weights: when(step.Weights, op.weights),
+		}
+		var results []result
+		for _, x := range when(step.ByInputs, op.in) {
+			results = append(results, like(x))
+		}
+		// The step that gives the inputs' gradients is the last, and they go first.
+		gradients = slices.Concat(b.apply(attributes, from, append(results, when(step.ByParams, op.gradients())...)...), gradients)
+	}
+	return gradients
+}
+
+func when[S ~[]E, E any](wanted bool, items S) S {
+	if wanted {
+		return items
+	}
 	return nil
 }
 

@@ -15,7 +15,7 @@ type Purpose uint8
 
 // The purposes.
 const (
-	// Train gives the loss and the gradient of every parameter.
+	// Train gives the loss and the gradient of every parameter that is not frozen.
 	Train Purpose = iota
 	// Score gives the loss alone.
 	Score

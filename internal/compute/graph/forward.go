@@ -15,13 +15,6 @@ type Norm struct {
 	Epsilon    float32
 }
 
-// Heads is the shape of attention: Query heads share KV heads in equal groups.
-type Heads struct{ Query, KV, Dim int }
-
-func (h Heads) op(kind backend.Kind) backend.Op {
-	return backend.Op{Kind: kind, Heads: h.Query, KVHeads: h.KV, HeadDim: h.Dim}
-}
-
 // Embedding looks up the call's tokens and, unless positions is nil, adds the
 // rows for its positions.
 func (b *Builder) Embedding(tokens, positions *Param) *gorgonia.Node {
@@ -81,32 +74,28 @@ func (b *Builder) norm(kind backend.Kind, x *gorgonia.Node, norm Norm) *gorgonia
 }
 
 // RoPE turns the queries and keys in qkv by their positions.
-func (b *Builder) RoPE(qkv *gorgonia.Node, heads Heads, frequencies []float32) *gorgonia.Node {
-	b.require(2*len(frequencies) == heads.Dim, "RoPE has %d frequencies for heads of %d", len(frequencies), heads.Dim)
+func (b *Builder) RoPE(qkv *gorgonia.Node, heads backend.AttentionSpec, frequencies []float32) *gorgonia.Node {
+	b.require(2*len(frequencies) == heads.HeadDim, "RoPE has %d frequencies for heads of %d", len(frequencies), heads.HeadDim)
 	if !b.requireHeads(qkv, heads) {
 		return nil
 	}
-	op := heads.op(backend.RoPE)
-	op.Frequencies = frequencies
-	return b.apply(op, inputs(qkv), like(qkv))[0]
+	return b.apply(backend.Op{Kind: backend.RoPE, AttentionSpec: heads, Frequencies: frequencies}, inputs(qkv), like(qkv))[0]
 }
 
 // Attention is causal self-attention; to Generate, it goes through the KV cache.
-func (b *Builder) Attention(qkv *gorgonia.Node, heads Heads) *gorgonia.Node {
+func (b *Builder) Attention(qkv *gorgonia.Node, heads backend.AttentionSpec) *gorgonia.Node {
 	if !b.requireHeads(qkv, heads) {
 		return nil
 	}
-	out := result{rows: b.options.Rows, cols: heads.Query * heads.Dim}
+	out := result{rows: b.options.Rows, cols: heads.Heads * heads.HeadDim}
 	if b.options.Purpose == Generate {
-		op := heads.op(backend.CachedAttention)
-		op.Layer = b.attentionLayers
+		op := backend.Op{Kind: backend.CachedAttention, AttentionSpec: heads, Layer: b.attentionLayers}
 		b.attentionLayers++
 		return b.apply(op, inputs(qkv), out)[0]
 	}
-	op := heads.op(backend.Attention)
-	op.SequenceLength = b.options.SequenceLength
-	notes := result{role: precise, rows: b.options.Rows, cols: heads.Query}
-	return b.apply(b.withDropout(op), inputs(qkv), out, notes)[0]
+	op := backend.Op{Kind: backend.Attention, AttentionSpec: heads, SequenceLength: b.options.SequenceLength}
+	logSumExp := result{role: precise, rows: b.options.Rows, cols: heads.Heads}
+	return b.apply(b.withDropout(op), inputs(qkv), out, logSumExp)[0]
 }
 
 // GELU is the tanh form of the activation, or the exact one.
@@ -176,7 +165,7 @@ func (b *Builder) requireWidth(x *gorgonia.Node, width int, user string) bool {
 	return b.err == nil && b.require(x.Shape()[1] == width, "%s takes rows of %d values, not %d", user, width, x.Shape()[1])
 }
 
-func (b *Builder) requireHeads(qkv *gorgonia.Node, h Heads) bool {
-	b.require(h.KV > 0 && h.Query%h.KV == 0, "%d query heads cannot share %d key-value heads", h.Query, h.KV)
-	return b.requireWidth(qkv, (h.Query+2*h.KV)*h.Dim, "attention")
+func (b *Builder) requireHeads(qkv *gorgonia.Node, h backend.AttentionSpec) bool {
+	b.require(h.KVHeads > 0 && h.Heads%h.KVHeads == 0, "%d query heads cannot share %d key-value heads", h.Heads, h.KVHeads)
+	return b.requireWidth(qkv, (h.Heads+2*h.KVHeads)*h.HeadDim, "attention")
 }

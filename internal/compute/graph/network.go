@@ -10,11 +10,30 @@ import (
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 )
 
+// Role is what a parameter does. Initialising, weight decay and quantising go by it.
+type Role uint8
+
+// The roles. An embedding that is tied to the head is an Embedding.
+const (
+	Hidden Role = iota
+	Embedding
+	Head
+	Gain
+	Bias
+)
+
+// IsMatrix reports whether parameters of this role have two dimensions.
+func (r Role) IsMatrix() bool { return r != Gain && r != Bias }
+
 // Param is one stored tensor, in the shape and type that its file has.
 type Param struct {
-	Name string
-	// Shape has one dimension (a gain or a bias) or two.
+	Name  string
+	Role  Role
 	Shape []int
+	// EndsSublayer marks a Hidden matrix whose output joins the residual stream.
+	EndsSublayer bool
+	// Frozen keeps it out of training: it has no gradient or moments, and keeps its Type.
+	Frozen bool
 	// Transposed marks a linear weight stored as [inputs, outputs].
 	Transposed bool
 	Type       dtype.Type
@@ -36,6 +55,20 @@ func (p *Param) Len() int {
 	return rows * cols
 }
 
+// Matrix is the data, by its Dims.
+func (p *Param) Matrix() dtype.Matrix {
+	rows, cols := p.Dims()
+	return dtype.Matrix{Type: p.Type, Data: p.Data, Rows: rows, Cols: cols}
+}
+
+// Widen fills dst with the elements.
+func (p *Param) Widen(dst []float32) {
+	m := p.Matrix()
+	for row := range m.Rows {
+		m.Row(dst[row*m.Cols:], row)
+	}
+}
+
 // Network is a model as the engine needs it.
 type Network struct {
 	// Params lists each parameter once, in the order of first use.
@@ -47,10 +80,10 @@ type Network struct {
 	Pages               backend.PageShape
 }
 
-// WeightType is Int8 if any parameter is, and otherwise the first one's type.
+// WeightType is the type of the first quantised parameter, or else of the first.
 func (n *Network) WeightType() dtype.Type {
 	for _, p := range n.Params {
-		if p.Type == dtype.Int8 {
+		if p.Type.Quantised() {
 			return p.Type
 		}
 	}

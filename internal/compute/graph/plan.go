@@ -55,6 +55,7 @@ func NewPlan(network *Network, options Options, activations dtype.Type) (*Plan, 
 	if err != nil {
 		return nil, err
 	}
+	p.dropUnneeded()
 	p.foldAdditions()
 	p.placeValues()
 	return p, nil
@@ -137,6 +138,22 @@ func (l *lowering) addSum(g *gorgonia.ExprGraph, node *gorgonia.Node) {
 	}
 }
 
+// dropUnneeded removes the steps that serve only the gradients of frozen parameters.
+func (p *Plan) dropUnneeded() {
+	read := map[*value]bool{p.output: true}
+	needed := func(v *value) bool { return read[v] || v.isGradient && !v.param.Frozen }
+	for i, s := range slices.Backward(p.steps) {
+		if !slices.ContainsFunc(slices.Concat(s.out, s.weightGrads, s.biasGrads), needed) {
+			p.steps[i] = nil
+			continue
+		}
+		for _, v := range s.in {
+			read[v] = true
+		}
+	}
+	p.steps = slices.DeleteFunc(p.steps, func(s *step) bool { return s == nil })
+}
+
 // foldAdditions makes each Add, where it can, the residual of the step that
 // computes its later operand, which saves a pass over memory.
 func (p *Plan) foldAdditions() {
@@ -155,7 +172,7 @@ func (p *Plan) foldAdditions() {
 				earlier, later = later, earlier
 			}
 			maker := kept[madeBy[later]]
-			if maker.op.Kind.TakesResidual() && maker.residual == nil && uses[later] == 1 {
+			if maker.op.Kind.Definition().TakesResidual && maker.residual == nil && uses[later] == 1 {
 				maker.residual, maker.out[0] = earlier, s.out[0]
 				madeBy[s.out[0]] = madeBy[later]
 				continue
@@ -197,6 +214,8 @@ func (p *Plan) Bind(memory Memory) (*backend.Program, backend.Tensor) {
 
 func (m Memory) tensor(v *value) backend.Tensor {
 	switch {
+	case v.isGradient && v.param.Frozen:
+		return backend.Tensor{Rows: v.rows, Cols: v.cols}
 	case v.isGradient:
 		return m.Gradients[v.param]
 	case v.param != nil:

@@ -66,3 +66,23 @@ func TestMisshapenModelIsAnError(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestFrozenLayersHaveNoBackwardSteps(t *testing.T) {
+	network := residualStack(5, 64)
+	for _, p := range network.Params[:len(network.Params)-3] { // all below the last but one layer's weight
+		p.Frozen = true
+	}
+	plan, err := NewPlan(network, Options{Purpose: Train, Rows: 16, SequenceLength: 8}, dtype.F32)
+	if err != nil {
+		t.Fatal(err)
+	}
+	counts := map[backend.Kind]int{}
+	for _, s := range plan.steps {
+		counts[s.op.Kind]++
+	}
+	for kind, want := range map[backend.Kind]int{backend.LinearBackwardWeights: 2, backend.LinearBackwardInput: 1, backend.EmbeddingBackward: 0} {
+		if counts[kind] != want {
+			t.Errorf("%d steps of %v, want %d", counts[kind], kind, want)
+		}
+	}
+}

@@ -62,9 +62,9 @@ __global__ void keyGradients(ATTENTION_BACKWARD(T)) {
   WarpVector keySum, valueSum;
   for (u32 head = kvHead * heads.group(); head < (kvHead + 1) * heads.group(); head++) {
     for (u64 base = keyRow; base < end; base += 32) {
-      const u64 row = base + laneIndex(), note = row * queryHeads + head;
+      const u64 row = base + laneIndex(), queryIndex = row * queryHeads + head;
       const float keep = dropout.factor(dropout.key(row, queryHeads, head), keyRow % length);
-      const Link l = row < end ? link(heads, dy, qkv, row, head, keyRow, logSums[note], deltas[note], keep) : Link{};
+      const Link l = row < end ? link(heads, dy, qkv, row, head, keyRow, logSums[queryIndex], deltas[queryIndex], keep) : Link{};
       const u32 count = min(end - base, 32ull);
       keySum.add(l.pull, count, dim, [&](u32 lane, u32 d) { return widen(qkv[heads.queryAt(base + lane, head) + d]); });
       valueSum.add(l.weight, count, dim, [&](u32 lane, u32 d) { return widen(dy[heads.outputAt(base + lane, head) + d]); });

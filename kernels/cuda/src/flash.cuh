@@ -96,9 +96,9 @@ extern "C" __global__ void __launch_bounds__(kFlashThreads, kBlocksAtOnce) query
     }
     delta[r] = warpSum<4>(delta[r]);
     const bool exists = ownRow(2 * r) < own.count;
-    const u64 note = (own.row + ownRow(2 * r)) * queryHeads + own.head;
-    logSum[r] = exists ? logSums[note] : 0;
-    if (exists && quadLane() == 0) deltas[note] = delta[r];
+    const u64 queryIndex = (own.row + ownRow(2 * r)) * queryHeads + own.head;
+    logSum[r] = exists ? logSums[queryIndex] : 0;
+    if (exists && quadLane() == 0) deltas[queryIndex] = delta[r];
     keys[r] = dropout.key(own.row + ownRow(2 * r), queryHeads, own.head);
   }
   Sums sums;
@@ -155,19 +155,19 @@ extern "C" __global__ void __launch_bounds__(kFlashThreads, kBlocksAtOnce) keyGr
       keys.against(stage.first, first, weights);
       values.against(stage.second, first, pulls);
       if (diagonal) forEach(weights, [&](float& w, int n, int e) { w = first + ownColumn(n, e) < ownRow(e) ? kMinusInfinity : w; });
-      auto note = [&](const float* notes, int n, int e) {
-        const float2 pair = *reinterpret_cast<const float2*>(notes + first + ownColumn(n, 0));
+      auto ofQuery = [&](const float* values, int n, int e) {
+        const float2 pair = *reinterpret_cast<const float2*>(values + first + ownColumn(n, 0));
         return e % 2 ? pair.y : pair.x;
       };
-      forEach(weights, [&](float& w, int n, int e) { w = fastExp2(w * heads.scoreScale() - note(stage.logSums, n, e)); });
+      forEach(weights, [&](float& w, int n, int e) { w = fastExp2(w * heads.scoreScale() - ofQuery(stage.logSums, n, e)); });
       if (dropout.isOn()) {
         forEach(weights, [&](float& w, int n, int e) {
           const float keep = dropout.factor(stage.dropoutKeys[first + ownColumn(n, e)], own.tile * kTileRows + ownRow(e));
-          pulls[n][e] = w * (keep * pulls[n][e] - note(stage.deltas, n, e));
+          pulls[n][e] = w * (keep * pulls[n][e] - ofQuery(stage.deltas, n, e));
           w *= keep;
         });
       } else {
-        forEach(pulls, [&](float& p, int n, int e) { p = weights[n][e] * (p - note(stage.deltas, n, e)); });
+        forEach(pulls, [&](float& p, int n, int e) { p = weights[n][e] * (p - ofQuery(stage.deltas, n, e)); });
       }
       valueSums.add(weights, stage.second, first);
       keySums.add(pulls, stage.first, first);

@@ -49,9 +49,12 @@ func TestThreadCountChangesNoBit(t *testing.T) {
 }
 
 func TestTableCoversEveryKind(t *testing.T) {
-	covered := []backend.Kind{backend.LinearBackwardInput}
+	var covered []backend.Kind
 	for _, c := range Cases() {
-		covered = append(covered, c.Kind, backwardKinds[c.Kind])
+		covered = append(covered, c.Kind)
+		for _, step := range c.Kind.Definition().Gradient {
+			covered = append(covered, step.Kind)
+		}
 	}
 	for _, kind := range backend.Kinds() {
 		if !slices.Contains(covered, kind) {

@@ -132,11 +132,7 @@ func (c Case) isNorm() bool { return c.Kind == backend.LayerNorm || c.Kind == ba
 
 // differentiable reports whether the case has a backward pass.
 func (p *problem) differentiable() bool {
-	switch p.Kind {
-	case backend.Add, backend.GatherRows, backend.CachedAttention, backend.AdamW:
-		return false
-	}
-	return p.weightType == dtype.F32
+	return (p.Kind.Definition().Gradient != nil || p.Kind == backend.CrossEntropy) && p.weightType == dtype.F32
 }
 
 // operands are what the case is differentiated by.

@@ -1,6 +1,7 @@
 package optable
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -155,7 +156,10 @@ func (p *problem) attention(row int) []float64 {
 	for head := range p.Heads {
 		key := p.Heads + head/(p.Heads/p.KVHeads)
 		for j := range scores {
-			scores[j] = dot(at(row, head), at(row-position+j, key)) / math.Sqrt(float64(p.HeadDim))
+			scores[j] = dot(at(row, head), at(row-position+j, key)) * cmp.Or(float64(p.Scale), 1/math.Sqrt(float64(p.HeadDim)))
+			if p.Window > 0 && position-j >= p.Window {
+				scores[j] = math.Inf(-1)
+			}
 		}
 		total := logSumExp(scores)
 		for j, score := range scores {

@@ -49,13 +49,9 @@ func (r *runner) tensor(rows, cols int, typ dtype.Type, values []float64) backen
 	for i, v := range values {
 		narrow[i] = float32(v)
 	}
-	if typ == dtype.Int8 {
-		data := make([]byte, t.Size())
-		dtype.Int8Matrix{Data: data, Rows: rows, Cols: cols}.SetRows(0, narrow)
-		r.must(t.Buffer.Write(0, data))
-		return t
-	}
-	r.must(t.WriteFloats(narrow))
+	data := make([]byte, t.Size())
+	dtype.Matrix{Type: typ, Data: data, Rows: rows, Cols: cols}.SetRows(0, narrow)
+	r.must(t.Buffer.Write(0, data))
 	return t
 }
 
@@ -114,7 +110,7 @@ func (r *runner) forwardStep() (backend.Step, int) {
 	for _, m := range r.params {
 		step.Weights = append(step.Weights, r.tensor(m.rows, m.cols, typ, m.values))
 	}
-	if typ == dtype.Int8 {
+	if typ.Quantised() {
 		typ = dtype.BF16
 	}
 	for _, m := range r.biases {
@@ -143,53 +139,52 @@ func (r *runner) gradientsOf(params []matrix) (tensors []backend.Tensor) {
 	return tensors
 }
 
-var backwardKinds = map[backend.Kind]backend.Kind{
-	backend.Embedding: backend.EmbeddingBackward, backend.Linear: backend.LinearBackwardWeights,
-	backend.LayerNorm: backend.LayerNormBackward, backend.RMSNorm: backend.RMSNormBackward,
-	backend.RoPE: backend.RoPEBackward, backend.Attention: backend.AttentionBackward,
-	backend.GELU: backend.GELUBackward, backend.SwiGLU: backend.SwiGLUBackward,
-	backend.Dropout: backend.Dropout, backend.CrossEntropy: backend.CrossEntropy,
-}
-
 func (r *runner) runBackward(forward backend.Step) (gradients [][]float64) {
 	dy := []backend.Tensor{r.activation(r.out, r.dy.values)}
 	var dx []backend.Tensor
 	for _, m := range r.inputs {
 		dx = append(dx, r.activation(m.cols, nil))
 	}
-	step := backend.Step{
-		Op: r.Op, In: slices.Concat(dy, forward.In), Out: dx,
-		WeightGrads: r.gradientsOf(r.params), BiasGrads: r.gradientsOf(r.biases),
+	weightGrads, biasGrads := r.gradientsOf(r.params), r.gradientsOf(r.biases)
+	if r.Kind.Definition().InPlace { // as the planner has it
+		dx = dy
 	}
-	step.Kind = backwardKinds[r.Kind]
 	var steps []backend.Step
-	switch r.Kind {
-	case backend.Linear:
-		steps = append(steps, backend.Step{Op: r.Op, In: dy, Weights: forward.Weights, Out: dx})
-		steps[0].Kind, step.Out = backend.LinearBackwardInput, nil
-	case backend.LayerNorm, backend.RMSNorm:
-		step.Weights = forward.Weights
-		if r.residual {
+	for _, backward := range r.Kind.Definition().Gradient {
+		step := backend.Step{Op: r.Op, In: dy}
+		if step.Kind = backward.Kind; backward.Inputs {
+			step.In = slices.Concat(step.In, forward.In)
+		}
+		if backward.Outputs {
+			step.In = slices.Concat(step.In, forward.Out)
+		}
+		if backward.Weights {
+			step.Weights = forward.Weights
+		}
+		if backward.ByInputs {
+			step.Out = dx
+		}
+		if backward.ByParams {
+			step.WeightGrads, step.BiasGrads = weightGrads, biasGrads
+		}
+		if r.residual && r.isNorm() {
 			step.Residual = r.activation(r.out, r.addend.values)
 		}
-	case backend.RoPE: // in place, as the planner has it
-		step.In, step.Out, dx = dy, dy, dy
-	case backend.Dropout:
-		step.In = dy
-	case backend.Attention:
-		step.In = append(step.In, forward.Out...)
-	case backend.CrossEntropy:
-		step.In, step.Weights, step.Out = forward.In, forward.Weights, slices.Concat(forward.Out, dx)
+		steps = append(steps, step)
 	}
-	r.must(r.compile(append(steps, step)...).Run(&r.call))
+	if r.Kind == backend.CrossEntropy {
+		forward.Out, forward.WeightGrads = slices.Concat(forward.Out, dx), weightGrads
+		steps = append(steps, forward)
+	}
+	r.must(r.compile(steps...).Run(&r.call))
 
 	for _, t := range dx {
 		gradients = append(gradients, r.read(t, r.rows*t.Cols))
 	}
-	if step.Residual.Present() {
+	if steps[0].Residual.Present() {
 		addScaled(gradients[0], -1, r.addend.values)
 	}
-	for _, t := range slices.Concat(step.WeightGrads, step.BiasGrads) {
+	for _, t := range slices.Concat(weightGrads, biasGrads) {
 		values := r.read(t, t.Len())
 		addScaled(values, -priorGradient, slices.Repeat([]float64{1}, len(values)))
 		gradients = append(gradients, values)

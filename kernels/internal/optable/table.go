@@ -34,6 +34,7 @@ func (c Case) String() string {
 	}
 	note(c.weights != nil, c.weightType, c.weights)
 	note(c.Heads > 0, "heads=", c.Heads, ":", c.KVHeads, "x", c.HeadDim)
+	note(c.Window > 0, "window=", c.Window)
 	note(c.Rate > 0, "dropout")
 	note(c.Transposed, "transposed")
 	note(c.Exact, "exact")
@@ -53,7 +54,7 @@ func Cases() []Case {
 	}
 	cases = append(cases, linearCases()...)
 	cases = slices.DeleteFunc(cases, func(c Case) bool {
-		return c.weightType == dtype.Int8 && (c.Transposed || c.isNorm())
+		return c.weightType.Quantised() && (c.Transposed || c.isNorm())
 	})
 	return append(cases, attentionCases()...)
 }
@@ -126,7 +127,8 @@ func attentionCases() []Case {
 		{1, 1, 1, 1, 2}, {3, 5, 2, 1, 6}, {2, 33, 4, 2, 16}, {2, 64, 4, 4, 32}, {3, 71, 9, 3, 64},
 		{2, 130, 2, 2, 40}, {1, 300, 7, 1, 8}, {2, 97, 2, 1, 128}, {1, 257, 2, 2, 64}, {1, 40, 18, 1, 32}, {1, 420, 1, 1, 32},
 	} {
-		op := backend.Op{Heads: size.heads, KVHeads: size.kvHeads, HeadDim: size.dim, SequenceLength: size.length, Stream: 2, Layer: 1}
+		op := backend.Op{SequenceLength: size.length, Stream: 2, Layer: 1}
+		op.Heads, op.KVHeads, op.HeadDim = size.heads, size.kvHeads, size.dim
 		for i := range size.dim / 2 {
 			op.Frequencies = append(op.Frequencies, float32(math.Pow(1e4, -2*float64(i)/float64(size.dim))))
 		}
@@ -138,6 +140,9 @@ func attentionCases() []Case {
 		add(backend.RoPE, 0, width)
 		add(backend.Attention, 0, size.heads*size.dim)
 		add(backend.Attention, 0.25, size.heads*size.dim)
+		add(backend.CachedAttention, 0, size.heads*size.dim)
+		op.Window, op.Scale = 1+size.length/size.heads/3, 0.3
+		add(backend.Attention, 0, size.heads*size.dim)
 		add(backend.CachedAttention, 0, size.heads*size.dim)
 	}
 	return cases

@@ -20,7 +20,7 @@ const (
 
 // Product is Y = x·Weightsᵀ + Bias + Addend.
 type Product struct {
-	Weights dtype.Int8Matrix
+	Weights dtype.Matrix // of dtype.Int8
 	Y       gemm.Matrix
 	Bias    []float32   // optional
 	Addend  gemm.Matrix // optional, and may be Y
@@ -77,7 +77,7 @@ func (m *Multiplier) Multiply(x gemm.Matrix, rows int, products []Product) {
 	}
 	m.pool.Run(ceilDiv(rows, quantizeRows), m.quantizeTask)
 
-	parts, threads := ceilDiv(m.panels*dtype.PanelSize(m.cols), taskBytes), m.pool.Size()
+	parts, threads := ceilDiv(m.panels*dtype.Int8.MatrixSize(1, m.cols), taskBytes), m.pool.Size()
 	if parts > 1 || rows > tileRows {
 		parts = min(m.panels, ceilDiv(parts, threads)*threads)
 	}

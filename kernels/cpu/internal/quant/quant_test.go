@@ -20,9 +20,9 @@ func noise(random *rand.Rand, rows, cols int) gemm.Matrix {
 	return m
 }
 
-func quantized(m gemm.Matrix) dtype.Int8Matrix {
+func quantized(m gemm.Matrix) dtype.Matrix {
 	rows := len(m.Data) / m.Stride
-	w := dtype.Int8Matrix{Data: make([]byte, dtype.Int8.MatrixSize(rows, m.Stride)), Rows: rows, Cols: m.Stride}
+	w := dtype.Matrix{Type: dtype.Int8, Data: make([]byte, dtype.Int8.MatrixSize(rows, m.Stride)), Rows: rows, Cols: m.Stride}
 	w.SetRows(0, m.Data)
 	return w
 }

@@ -62,7 +62,7 @@ func WarpPerHead(rows, heads int) Shape {
 	return Shape{Grid: [3]int{ceilDiv(rows*heads, warps)}, Threads: warps * warp}
 }
 
-// Flash follows flash.cuh: two stages, each of two padded tiles and three notes a row.
+// Flash follows flash.cuh: two stages, each of two padded tiles and three floats a row.
 func Flash(sequences, length, heads, headDim int) Shape {
 	const tileRows = 64
 	return Shape{

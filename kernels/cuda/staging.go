@@ -12,9 +12,9 @@ import (
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/driver"
 )
 
-// inbox takes a call from pinned memory to the first half of block, where kernels read it.
+// staging takes a call from pinned memory to the first half of block, where kernels read it.
 // A staged call waits in the second half, as the first may be in use.
-type inbox struct {
+type staging struct {
 	pinned   driver.Pinned
 	block    *buffer
 	uploaded cu.Event // says when pinned and the second half are free again
@@ -23,7 +23,7 @@ type inbox struct {
 	size   int64 // of the call last uploaded
 }
 
-func (i *inbox) secondHalf() cu.DevicePtr { return i.block.address + cu.DevicePtr(len(i.pinned)) }
+func (s *staging) secondHalf() cu.DevicePtr { return s.block.address + cu.DevicePtr(len(s.pinned)) }
 
 func (e *executable) Stage(call *backend.Call) (err error) {
 	if e.staged, err = e.accept(call); err != nil {

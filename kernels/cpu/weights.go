@@ -1,0 +1,91 @@
+package cpu
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
+	"github.com/minigpt-go/minigpt/kernels/cpu/internal/gemm"
+	"github.com/minigpt-go/minigpt/kernels/cpu/internal/quant"
+	"github.com/minigpt-go/minigpt/kernels/cpu/internal/stream"
+)
+
+// A projection sets y = x·weights + biases + addend, with the weights' results side by side.
+type projection func(y, x, addend gemm.Matrix, rows int)
+
+// projections makes them for each type of weight that is multiplied as it is stored.
+var projections = map[dtype.Type]func(e *executable, op *backend.Op, weights []backend.Tensor, biases []vector, maxRows int) projection{
+	dtype.F32:  (*executable).floatProjection,
+	dtype.BF16: (*executable).floatProjection,
+	dtype.F16:  (*executable).floatProjection,
+	dtype.Int8: (*executable).int8Projection,
+}
+
+var weightTypes = slices.Sorted(maps.Keys(projections))
+
+// projection takes the weights in runs of one type. maxRows bounds the rows of its calls.
+func (e *executable) projection(s *backend.Step, maxRows int) projection {
+	var runs []projection
+	var firstCols []int
+	biases, col := make([]vector, len(s.Weights)), 0
+	for from, to := 0, 0; from < len(s.Weights); from = to {
+		firstCols = append(firstCols, col)
+		for ; to < len(s.Weights) && s.Weights[to].Type == s.Weights[from].Type; to++ {
+			_, out := s.LinearShape(s.Weights[to])
+			biases[to], col = vectorOf(backend.Optional(s.Biases, to)), col+out
+		}
+		runs = append(runs, projections[s.Weights[from].Type](e, &s.Op, s.Weights[from:to], biases[from:to], maxRows))
+	}
+	return func(y, x, addend gemm.Matrix, rows int) {
+		for i := range biases {
+			biases[i].refresh()
+		}
+		for i, run := range runs {
+			run(y.From(0, firstCols[i]), x, addend.From(0, firstCols[i]), rows)
+		}
+	}
+}
+
+func (e *executable) floatProjection(op *backend.Op, weights []backend.Tensor, biases []vector, _ int) projection {
+	if !slices.ContainsFunc(biases, func(bias vector) bool { return bias.values != nil }) {
+		weights = joined(weights, op.Transposed)
+	}
+	products := make([]gemm.Product, len(weights))
+	for i, w := range weights {
+		in, out := op.LinearShape(w)
+		products[i] = gemm.Product{N: out, K: in, B: storedOf(w), BTransposed: !op.Transposed, Bias: biases[i].values}
+	}
+	return func(y, x, addend gemm.Matrix, rows int) {
+		col := 0
+		for i := range products {
+			p := &products[i]
+			p.M, p.A, p.C, p.Addend, col = rows, x, y.From(0, col), addend.From(0, col), col+p.N
+		}
+		if op.Kind == backend.Linear && rows <= stream.MaxRows && e.streamer.Suits(products) {
+			e.streamer.Multiply(products)
+		} else {
+			e.multiplier.Multiply(products...)
+		}
+	}
+}
+
+func (e *executable) int8Projection(_ *backend.Op, weights []backend.Tensor, biases []vector, maxRows int) projection {
+	e.quantized.Reserve(maxRows, weights[0].Cols)
+	products := make([]quant.Product, len(weights))
+	for i, w := range weights {
+		products[i] = quant.Product{Weights: weightsOf(w), Bias: biases[i].values}
+	}
+	return func(y, x, addend gemm.Matrix, rows int) {
+		col := 0
+		for i := range products {
+			p := &products[i]
+			p.Y, p.Addend, col = y.From(0, col), addend.From(0, col), col+p.Weights.Rows
+		}
+		e.quantized.Multiply(x, rows, products)
+	}
+}
+
+func weightsOf(t backend.Tensor) dtype.Matrix {
+	return dtype.Matrix{Type: t.Type, Data: storedOf(t).Data, Rows: t.Rows, Cols: t.Cols}
+}

@@ -1,0 +1,39 @@
+//go:build gpu
+
+package cuda
+
+import "github.com/minigpt-go/minigpt/internal/compute/backend"
+
+// launchers start the kernels of each kind that the device has.
+var launchers = map[backend.Kind]func(*pass, *backend.Step){
+	backend.Embedding: func(p *pass, s *backend.Step) {
+		p.elementwise(s, "embedding", p.inCall(p.Tokens), p.inCall(p.Positions), at(s.Weights[0]), optional(s.Weights, 1))
+	},
+	backend.EmbeddingBackward:     (*pass).embeddingBackward,
+	backend.Linear:                (*pass).linear,
+	backend.LinearBackwardInput:   (*pass).linearBackwardInput,
+	backend.LinearBackwardWeights: (*pass).linearBackwardWeights,
+	backend.LayerNorm:             (*pass).norm,
+	backend.LayerNormBackward:     (*pass).normBackward,
+	backend.RMSNorm:               (*pass).norm,
+	backend.RMSNormBackward:       (*pass).normBackward,
+	backend.RoPE:                  (*pass).rope,
+	backend.RoPEBackward:          (*pass).rope,
+	backend.Attention:             (*pass).attention,
+	backend.AttentionBackward:     (*pass).attention,
+	backend.CachedAttention:       (*pass).cachedAttention,
+	backend.CrossEntropy:          (*pass).crossEntropy,
+	backend.AdamW:                 (*pass).adamW,
+
+	backend.GELU: func(p *pass, s *backend.Step) { p.elementwise(s, "gelu", flag(s.Exact), at(s.In[0])) },
+	backend.GELUBackward: func(p *pass, s *backend.Step) {
+		p.elementwise(s, "geluBackward", flag(s.Exact), at(s.In[0]), at(s.In[1]))
+	},
+	backend.SwiGLU:         func(p *pass, s *backend.Step) { p.elementwise(s, "swiglu", at(s.In[0])) },
+	backend.SwiGLUBackward: func(p *pass, s *backend.Step) { p.elementwise(s, "swigluBackward", at(s.In[0]), at(s.In[1])) },
+	backend.GatherRows:     func(p *pass, s *backend.Step) { p.elementwise(s, "gatherRows", p.inCall(p.LogitRowList), at(s.In[0])) },
+	backend.Add:            func(p *pass, s *backend.Step) { p.add(p.inUse(s.Out[0]), at(s.In[0]), at(s.In[1]), s.In[1].Cols) },
+	backend.Dropout: func(p *pass, s *backend.Step) {
+		p.elementwise(s, "dropout", p.block, uint64(s.Stream), float(s.Rate), at(s.In[0]), at(s.Residual))
+	},
+}

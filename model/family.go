@@ -1,0 +1,58 @@
+package model
+
+import (
+	"slices"
+
+	"gorgonia.org/gorgonia"
+
+	"github.com/minigpt-go/minigpt/internal/compute/graph"
+)
+
+// Architecture is a family of transformers.
+type Architecture string
+
+// families lists what opens. The first of an Architecture is the one that [New] makes.
+func families() []family { return []family{gpt2Family, llamaFamily, qwen2Family} }
+
+// A family is one model_type of config.json.
+type family struct {
+	modelType    string
+	architecture Architecture
+	class        string // of transformers
+
+	// decode reads the family's keys of config.json, with the defaults of transformers, and encode writes them.
+	decode func(*keyReader) Config
+	encode func(Config) keys
+	// complete fills in the family's defaults, and validate checks what only it requires.
+	complete func(*Config)
+	validate func(Config) error
+	// define declares the parameters, under the names that transformers gives them.
+	define func(Config, *declarations) forward
+
+	// transposed says that its files hold linear weights as [inputs, outputs].
+	transposed bool
+	// storesBiases says that its files have no switch for biases, and hold zeros instead.
+	storesBiases bool
+	// unquantised are the matrices that would lose too much by it.
+	unquantised []graph.Role
+}
+
+type forward = func(*graph.Builder) *gorgonia.Node
+
+// family is the zero value if there is no such architecture.
+func (c Config) family() (found family) {
+	for _, f := range slices.Backward(families()) {
+		if f.architecture == c.Architecture {
+			if found = f; f.modelType == c.modelType {
+				break
+			}
+		}
+	}
+	return found
+}
+
+// variantOf returns a family's own settings.
+func variantOf[T any](c Config) T {
+	variant, _ := c.variant.(T)
+	return variant
+}

@@ -7,7 +7,7 @@
 // multiplications, and would suffer from the outliers that activations have.
 package quant
 
-//go:generate go run -C _asm . -out kernels_amd64.s -stubs kernels_amd64.go -pkg quant
+//go:generate go run -C ../_gen . quant
 
 import (
 	"encoding/binary"

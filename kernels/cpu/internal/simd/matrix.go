@@ -49,25 +49,18 @@ const (
 )
 
 // matrixKernels is a set's assembly, by storage format where that matters. It
-// does whole vectors and blocks; the plain twins do the edges, or everything
+// does whole vectors and blocks; plain Go does the edges, or everything
 // when lanes is 0. Strides of stored matrices are in bytes.
 type matrixKernels struct {
 	lanes                  int
 	tiles, transposedTiles []func(*Tile) // by rows-1
 	packStrip              func(dst, src []float32, stride, depth, rows int)
 	packBand               func(dst, src []float32, stride, depth, stripLen int) // optional
-	packPanels             [typeCount]packKernel
-	transpose              [typeCount]transposeKernel
-	dots                   [typeCount][]dotsKernel // by rows-1
-	combine                [typeCount]combineKernel
+	packPanels             [typeCount]func(dst []float32, src []byte, stride, depth, panels int)
+	transpose              [typeCount]func(dst []float32, src []byte, stride, depth int)
+	dots                   [typeCount][]func(dst []float32, dstStride int, x []float32, xStride int, w []byte, stride, depth, cols int) // by rows-1
+	combine                [typeCount]func(dst, x []float32, w []byte, stride int)
 }
-
-type (
-	packKernel      func(dst []float32, src []byte, stride, depth, panels int)
-	transposeKernel func(dst []float32, src []byte, stride, depth int)
-	dotsKernel      func(dst []float32, dstStride int, x []float32, xStride int, w []byte, stride, depth, cols int)
-	combineKernel   func(dst, x []float32, w []byte, stride int)
-)
 
 // Multiply computes t. An element's rounding does not depend on its place in the tile.
 func (s *Set) Multiply(t *Tile) {

@@ -1,9 +1,9 @@
 // Package simd holds the CPU's inner loops. The central type is [Set], a table
-// of them for one instruction set. Each has a twin in plain Go, which it matches
+// of them for one instruction set. Each has a reference in plain Go, which it matches
 // up to rounding. None needs aligned memory or touches any beyond its operands.
 package simd
 
-//go:generate go run -C _asm . -out kernels_amd64.s -stubs kernels_amd64.go -pkg simd
+//go:generate go run -C ../_gen . simd
 
 // Set is the primitives of one instruction set.
 type Set struct {

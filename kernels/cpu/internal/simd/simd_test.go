@@ -14,7 +14,7 @@ import (
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 )
 
-// operands makes the same random operands for a set and for its twin. Each has
+// operands makes the same random operands for a set and for its reference. Each has
 // guard values before it and a faulting page after it.
 type operands struct {
 	t      *testing.T
@@ -25,7 +25,7 @@ type operands struct {
 const guardLength = 32
 
 func (o *operands) floats(count int) []float32 {
-	guarded := dtype.View[float32](fenced(o.t, 4*(guardLength+count)))
+	guarded := dtype.View[float32](beforeGuardPage(o.t, 4*(guardLength+count)))
 	for i := range guarded {
 		guarded[i] = float32(o.random.NormFloat64())
 	}
@@ -52,14 +52,14 @@ func (o *operands) stored(typ dtype.Type, rows, cols int) Stored {
 			values[i] = float32(o.random.NormFloat64())
 		}
 	}
-	data := fenced(o.t, len(values)*typ.Size())
+	data := beforeGuardPage(o.t, len(values)*typ.Size())
 	typ.Encode(data, values)
 	return Stored{Data: data, Type: typ, Stride: stride}
 }
 
 func (o *operands) result(values ...float32) { o.all = append(o.all, values) }
 
-// compare runs use on each assembly set and its twin, and compares all operands and results.
+// compare runs use on each assembly set and its reference, and compares all operands and results.
 func compare(t *testing.T, name string, tolerance float64, use func(*Set, *operands)) {
 	t.Helper()
 	for _, set := range assemblySets() {
@@ -83,7 +83,7 @@ func compare(t *testing.T, name string, tolerance float64, use func(*Set, *opera
 func needAssembly(t *testing.T) {
 	t.Helper()
 	if len(assemblySets()) == 0 {
-		t.Skip("this machine or build has no assembly to compare with the plain twins")
+		t.Skip("this machine or build has no assembly to compare with plain Go")
 	}
 }
 
@@ -134,7 +134,7 @@ var vectorUses = map[string]func(s *Set, o *operands, n int){
 	},
 }
 
-func TestVectorPrimitivesMatchTheirTwins(t *testing.T) {
+func TestVectorPrimitivesMatchPlainGo(t *testing.T) {
 	needAssembly(t)
 	for field := range reflect.TypeFor[Vector]().Fields() {
 		use := vectorUses[field.Name]
@@ -150,7 +150,7 @@ func TestVectorPrimitivesMatchTheirTwins(t *testing.T) {
 	}
 }
 
-func TestTilesMatchTheirTwin(t *testing.T) {
+func TestTilesMatchPlainGo(t *testing.T) {
 	needAssembly(t)
 	for _, depth := range []int{1, 3, 4, 5, 8, 35} {
 		compare(t, fmt.Sprint("depth ", depth), 1e-5, func(s *Set, o *operands) {
@@ -178,12 +178,12 @@ func TestTilesMatchTheirTwin(t *testing.T) {
 	}
 }
 
-func TestStripsMatchTheirTwin(t *testing.T) {
+func TestStripsMatchPlainGo(t *testing.T) {
 	needAssembly(t)
 	compare(t, "PackStrip", 0, func(s *Set, o *operands) {
 		const depth, stride = 5, 19
 		for rows := 1; rows <= s.TileRows; rows++ {
-			strip := dtype.View[float32](fenced(o.t, 4*s.StripLen(depth)))
+			strip := dtype.View[float32](beforeGuardPage(o.t, 4*s.StripLen(depth)))
 			s.PackStrip(strip, o.floats((depth-1)*stride+rows), stride, depth, rows)
 			for k := range depth {
 				o.result(strip[k*s.TileRows:][:rows]...)
@@ -196,11 +196,11 @@ func TestBandsHoldTheirStrips(t *testing.T) {
 	const depth, stride = 5, 53
 	for _, s := range Available() {
 		for rows := 1; rows <= BandRows; rows++ {
-			src := dtype.View[float32](fenced(t, 4*((depth-1)*stride+rows)))
+			src := dtype.View[float32](beforeGuardPage(t, 4*((depth-1)*stride+rows)))
 			for i := range src {
 				src[i] = float32(i + 1)
 			}
-			band := dtype.View[float32](fenced(t, 4*BandRows/s.TileRows*s.StripLen(depth)))
+			band := dtype.View[float32](beforeGuardPage(t, 4*BandRows/s.TileRows*s.StripLen(depth)))
 			s.PackBand(band, src, stride, depth, rows)
 			for i := range depth * rows {
 				k, row := i/rows, i%rows
@@ -212,7 +212,7 @@ func TestBandsHoldTheirStrips(t *testing.T) {
 	}
 }
 
-func TestStoredPrimitivesMatchTheirTwins(t *testing.T) {
+func TestStoredPrimitivesMatchPlainGo(t *testing.T) {
 	needAssembly(t)
 	for _, typ := range []dtype.Type{dtype.F32, dtype.BF16, dtype.F16} {
 		shapes := func(name string, tolerance float64, use func(s *Set, o *operands, depth, cols int)) {

@@ -3,7 +3,7 @@
 // computes the same products in every instruction set, plain Go included.
 package stream
 
-//go:generate go run -C _asm . -out kernels_amd64.s -stubs kernels_amd64.go -pkg stream
+//go:generate go run -C ../_gen . stream
 
 import (
 	"github.com/minigpt-go/minigpt/internal/base/dtype"

@@ -1,4 +1,4 @@
-package main
+package arm64
 
 import "fmt"
 
@@ -6,16 +6,15 @@ const (
 	// pair is the floats in two registers, which one register of 16-bit weights widens to.
 	pair     = 2 * lanes
 	streams  = 4
-	dotsRows = 3
+	dotsRows = tileRows / 2
 )
 
 // format is a storage format of weights.
 type format struct {
-	name      string
 	low, high instruction // what widens each half of a register, if anything
 }
 
-var formats = []format{{"F32", nil, nil}, {"BF16", shll, shll2}, {"F16", fcvtl, fcvtl2}}
+var formats = map[string]format{"F32": {}, "BF16": {shll, shll2}, "F16": {fcvtl, fcvtl2}}
 
 // widen reads weights into a pair of registers, and moves the pointer past them.
 func (w format) widen(from gpr, first vreg) {
@@ -28,24 +27,8 @@ func (w format) widen(from gpr, first vreg) {
 	w.high(first+1, first+1)
 }
 
-func products() {
-	for rows := 1; rows <= tileRows; rows++ {
-		tile("tile", rows, false)
-		tile("transposedTile", rows, true)
-	}
-	packStrip()
-	for _, w := range formats {
-		packPanels(w)
-		transpose(w)
-		combine(w)
-		for rows := 1; rows <= dotsRows; rows++ {
-			dots(w, rows)
-		}
-	}
-}
-
-func packPanels(w format) {
-	f := newFunction("packPanels"+w.name, "dst []float32, src []byte, stride, depth, panels int")
+func (f *function) PackPanels(weightType string) {
+	w := formats[weightType]
 	dst, src, stride, depth := f.pointer("dst"), f.pointer("src"), f.integer("stride"), f.integer("depth")
 	panelBytes := f.move(fmt.Sprint("$", rowBytes))
 	emit("MUL %v, %v", depth, panelBytes)
@@ -64,10 +47,10 @@ func packPanels(w format) {
 	emit("RET")
 }
 
-// transpose turns 8 rows into 8 columns of a panel, as four squares of 4 by 4.
-func transpose(w format) {
+// Transpose turns 8 rows into 8 columns of a panel, as four squares of 4 by 4.
+func (f *function) Transpose(weightType string) {
+	w := formats[weightType]
 	const mixed, columns vreg = 2 * pair, 2*pair + lanes
-	f := newFunction("transpose"+w.name, "dst []float32, src []byte, stride, depth int")
 	dst, rows := f.pointer("dst"), f.rows(f.pointer("src"), f.integer("stride"), pair)
 	repeat("square", f.integer("depth"), pair, func() {
 		for i, row := range rows {
@@ -94,15 +77,14 @@ func transpose(w format) {
 	emit("RET")
 }
 
-// dots emits simd.Set.Dots for some rows of x against four rows of w at a time.
+// Dots emits simd.Set.Dots for some rows of x against four rows of w at a time.
 // Each product has a pair of sums, so that even one row of x has eight that do
 // not wait for each other.
-func dots(w format, rows int) {
+func (f *function) Dots(weightType string, rows int) {
+	w := formats[weightType]
 	const inputs vreg = 2 * dotsRows * streams
 	const weights = inputs + 2*dotsRows
 	sum := func(row, col int) vreg { return vreg(2 * (row*streams + col)) }
-	f := newFunction(fmt.Sprint("dots", w.name, "x", rows),
-		"dst []float32, dstStride int, x []float32, xStride int, w []byte, stride, depth, cols int")
 	dst, dstStride := f.pointer("dst"), floatsToBytes(f.integer("dstStride"))
 	next, stride, xStride := f.pointer("w"), f.integer("stride"), floatsToBytes(f.integer("xStride"))
 	repeat("columns", f.integer("cols"), streams, func() {
@@ -113,7 +95,7 @@ func dots(w format, rows int) {
 		emit("ADD %v, %v, %v", stride, wRows[streams-1], next)
 		repeat("depth", f.integer("depth"), pair, func() {
 			for row, x := range xRows {
-				formats[0].widen(x, inputs+vreg(2*row))
+				formats["F32"].widen(x, inputs+vreg(2*row))
 			}
 			for col, from := range wRows {
 				w.widen(from, weights)
@@ -138,10 +120,10 @@ func dots(w format, rows int) {
 	emit("RET")
 }
 
-// combine emits simd.Set.Combine, which takes four rows of w at a time.
-func combine(w format) {
+// Combine emits simd.Set.Combine, which takes four rows of w at a time.
+func (f *function) Combine(weightType string) {
+	w := formats[weightType]
 	const factors, sums, weights vreg = 0, 2, 4
-	f := newFunction("combine"+w.name, "dst, x []float32, w []byte, stride int")
 	x, next, stride := f.pointer("x"), f.pointer("w"), f.integer("stride")
 	repeat("rows", f.length("x"), streams, func() {
 		emit("FMOVQ.P %d(%v), F%d", vectorBytes, x, factors)

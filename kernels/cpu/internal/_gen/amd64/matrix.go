@@ -1,8 +1,6 @@
-package main
+package amd64
 
 import (
-	"fmt"
-
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
@@ -16,48 +14,21 @@ const (
 
 // format is a storage format of weights.
 type format struct {
-	name  string
 	size  int
 	widen func(from Mem, to reg.Register)
 }
 
-var formats = []format{
-	{"F32", 4, func(from Mem, to reg.Register) { VMOVUPS(from, to) }},
-	{"BF16", 2, func(from Mem, to reg.Register) {
+var formats = map[string]format{
+	"F32": {4, func(from Mem, to reg.Register) { VMOVUPS(from, to) }},
+	"BF16": {2, func(from Mem, to reg.Register) {
 		VPMOVZXWD(from, to)
 		VPSLLD(U8(16), to, to)
 	}},
-	{"F16", 2, func(from Mem, to reg.Register) { VCVTPH2PS(from, to) }},
+	"F16": {2, func(from Mem, to reg.Register) { VCVTPH2PS(from, to) }},
 }
 
-func (g *isa) products() {
-	for rows := 1; rows <= g.tileRows; rows++ {
-		g.tile(rows, false)
-		g.tile(rows, true)
-	}
-	g.packStrip()
-	g.packBand()
-	for _, f := range formats {
-		g.packPanels(f)
-		g.transpose(f)
-		g.combine(f)
-		for rows := 1; rows <= g.tileRows/2; rows++ {
-			g.dots(f, rows)
-		}
-	}
-}
-
-// repeat emits a loop that runs at least once and takes step from count each time.
-func repeat(label string, count reg.Register, step int, body func()) {
-	Label(label)
-	body()
-	SUBQ(U8(step), count)
-	JG(LabelRef(label))
-}
-
-// packStrip stores whole vectors, each over the unused end of the one before.
-func (g *isa) packStrip() {
-	g.function("packStrip", "(dst, src []float32, stride, depth, rows int)")
+// PackStrip stores whole vectors, each over the unused end of the one before.
+func (g *isa) PackStrip() {
 	dst, src, stride := pointer("dst"), pointer("src"), floatsToBytes(integer("stride"))
 	mask, v := g.firstLanes(integer("rows")), g.vector()
 	repeat("row", integer("depth"), 1, func() {
@@ -70,10 +41,9 @@ func (g *isa) packStrip() {
 	finish()
 }
 
-// packBand is packStrip for a whole band, so it takes each cache line once.
-func (g *isa) packBand() {
+// PackBand is PackStrip for a whole band, so it takes each cache line once.
+func (g *isa) PackBand() {
 	const ahead = 8
-	g.function("packBand", "(dst, src []float32, stride, depth, stripLen int)")
 	src, stride, strips := pointer("src"), floatsToBytes(integer("stride")), bandRows/g.tileRows
 	dst := newRowPointers(pointer("dst"), floatsToBytes(integer("stripLen")), strips)
 	rows := GP64()
@@ -98,8 +68,8 @@ func (g *isa) packBand() {
 	finish()
 }
 
-func (g *isa) packPanels(f format) {
-	g.function("packPanels"+f.name, "(dst []float32, src []byte, stride, depth, panels int)")
+func (g *isa) PackPanels(weightType string) {
+	f := formats[weightType]
 	dst, src, stride, panelBytes := pointer("dst"), pointer("src"), integer("stride"), GP64()
 	IMUL3Q(U32(2*g.bytes()), integer("depth"), panelBytes)
 	repeat("row", integer("depth"), 1, func() {
@@ -122,15 +92,15 @@ func (g *isa) packPanels(f format) {
 	finish()
 }
 
-// transpose turns 8 rows into 8 columns of a panel, in 256-bit registers for either set.
-func (g *isa) transpose(f format) {
+// Transpose turns 8 rows into 8 columns of a panel, in 256-bit registers for either set.
+func (g *isa) Transpose(weightType string) {
+	f := formats[weightType]
 	const side = 8
-	g.function("transpose"+f.name, "(dst []float32, src []byte, stride, depth int)")
 	dst, stride := pointer("dst"), integer("stride")
 	src := newRowPointers(pointer("src"), stride, side)
-	later := GP64()
-	LEAQ(Mem{Base: src.bases[0], Index: stride, Scale: side}, later)
-	ahead := newRowPointers(later, stride, side)
+	next := GP64()
+	LEAQ(Mem{Base: src.bases[0], Index: stride, Scale: side}, next)
+	ahead := newRowPointers(next, stride, side)
 	repeat("square", integer("depth"), side, func() {
 		var rows, pairs, quads [side]reg.Register
 		for i := range side {
@@ -158,10 +128,9 @@ func (g *isa) transpose(f format) {
 	finish()
 }
 
-// dots emits simd.Set.Dots for some rows of x against four rows of w at a time.
-func (g *isa) dots(f format, rows int) {
-	g.function(fmt.Sprint("dots", f.name, "x", rows),
-		"(dst []float32, dstStride int, x []float32, xStride int, w []byte, stride, depth, cols int)")
+// Dots emits simd.Set.Dots for some rows of x against four rows of w at a time.
+func (g *isa) Dots(weightType string, rows int) {
+	f := formats[weightType]
 	dst, w, stride, xStride := pointer("dst"), pointer("w"), integer("stride"), floatsToBytes(integer("xStride"))
 	// The low registers come first, as the horizontal additions can name no others.
 	weights := g.physical(0)
@@ -214,9 +183,9 @@ func (g *isa) dots(f format, rows int) {
 	finish()
 }
 
-// combine emits simd.Set.Combine, which takes four rows of w at a time.
-func (g *isa) combine(f format) {
-	g.function("combine"+f.name, "(dst, x []float32, w []byte, stride int)")
+// Combine emits simd.Set.Combine, which takes four rows of w at a time.
+func (g *isa) Combine(weightType string) {
+	f := formats[weightType]
 	x, w, stride := pointer("x"), pointer("w"), integer("stride")
 	repeat("rows", length("x"), streams, func() {
 		var factors [streams]reg.Register

@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// fenced returns memory whose end touches a page that faults.
-func fenced(t *testing.T, size int) []byte {
+// beforeGuardPage returns memory whose end touches a page that faults.
+func beforeGuardPage(t *testing.T, size int) []byte {
 	t.Helper()
 	page := os.Getpagesize()
 	end := (size/page + 1) * page

@@ -1,4 +1,4 @@
-package main
+package arm64
 
 import "fmt"
 
@@ -55,9 +55,8 @@ func outerProduct(column []element, b, bStride gpr) {
 	emit("ADD %v, %v", bStride, b)
 }
 
-// tile emits simd.Set.Multiply for one number of rows.
-func tile(name string, rows int, transposed bool) {
-	f := newFunction(fmt.Sprint(name, rows), "t *Tile")
+// Tile emits simd.Set.Multiply for one number of rows.
+func (f *function) Tile(rows int, transposed bool) {
 	t := f.integer("t")
 	field := func(name string) gpr { return f.move(fmt.Sprintf("Tile_%s(%v)", name, t)) }
 	stride := func(name string) gpr { return floatsToBytes(field(name)) }
@@ -124,9 +123,8 @@ func stepAlongRows(aRows []gpr, count int, b, bStride gpr) {
 	}
 }
 
-// packStrip has a loop for each number of rows.
-func packStrip() {
-	f := newFunction("packStrip", "dst, src []float32, stride, depth, rows int")
+// PackStrip has a loop for each number of rows.
+func (f *function) PackStrip() {
 	dst, src, stride := f.pointer("dst"), f.pointer("src"), floatsToBytes(f.integer("stride"))
 	depth, wanted := f.integer("depth"), f.integer("rows")
 	for rows := tileRows; rows > 0; rows-- {

@@ -1,70 +1,21 @@
-package main
+package amd64
 
 import (
-	"fmt"
-
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// rowPointers reaches rows that are stride bytes apart, three from each register.
-type rowPointers struct {
-	bases  []reg.Register
-	stride reg.Register
-}
-
-func newRowPointers(first, stride reg.Register, rows int) rowPointers {
-	p := rowPointers{[]reg.Register{first}, stride}
-	for row := 3; row < rows; row += 3 {
-		next := GP64()
-		LEAQ(p.row(row-1), next)
-		ADDQ(stride, next)
-		p.bases = append(p.bases, next)
-	}
-	return p
-}
-
-func (p rowPointers) row(row int) Mem {
-	if row%3 == 0 {
-		return Mem{Base: p.bases[row/3]}
-	}
-	return Mem{Base: p.bases[row/3], Index: p.stride, Scale: uint8(row % 3)}
-}
-
-func (p rowPointers) advance(bytes int) {
-	for _, base := range p.bases {
-		ADDQ(U32(bytes), base)
-	}
-}
-
-func floatsToBytes(count reg.Register) reg.Register {
-	SHLQ(U8(2), count)
-	return count
-}
-
-func clone(r reg.Register) reg.Register {
-	c := GP64()
-	MOVQ(r, c)
-	return c
-}
-
-// tile emits simd.Set.Multiply for one number of rows. The sums of a row are two
+// Tile emits simd.Set.Multiply for one number of rows. The sums of a row are two
 // vectors; the four registers after them hold a row of B and elements of A.
-func (g *isa) tile(rows int, transposed bool) {
+func (g *isa) Tile(rows int, transposed bool) {
 	const unroll = 4
-	name := "tile"
-	if transposed {
-		name = "transposedTile"
-	}
-	g.function(fmt.Sprint(name, rows), "(t *Tile)")
-	t := Dereference(Param("t"))
-	base := func(field string) reg.Register { return Load(t.Field(field).Base(), GP64()) }
-	stride := func(field string) reg.Register { return floatsToBytes(Load(t.Field(field), GP64())) }
+	base, number := fields("t")
+	stride := func(field string) reg.Register { return floatsToBytes(number(field)) }
 	sum := func(row, half int) reg.Register { return g.physical(2*row + half) }
-	spare := func(i int) reg.Register { return g.physical(2*g.tileRows + i) }
+	scratch := func(i int) reg.Register { return g.physical(2*g.tileRows + i) }
 
-	panel, panels, column := base("B"), Load(t.Field("Panels"), GP64()), GP64()
+	panel, panels, column := base("B"), number("Panels"), GP64()
 	XORQ(column, column)
 	// eachRow visits this panel's part of a matrix whose address is in at.
 	eachRow := func(at, stride reg.Register, visit func(sum reg.Register, memory Mem)) {
@@ -80,9 +31,9 @@ func (g *isa) tile(rows int, transposed bool) {
 	}
 
 	// Each panel fetches one row of A for the tiles that follow.
-	later := GP64()
+	ahead := GP64()
 	if !transposed {
-		IMUL3Q(U32(rows), stride("AStride"), later)
+		IMUL3Q(U32(rows), stride("AStride"), ahead)
 	}
 
 	Label("panel")
@@ -99,18 +50,18 @@ func (g *isa) tile(rows int, transposed bool) {
 	}
 	steps := func(count int) {
 		for k := range count {
-			VMOVUPS(Mem{Base: b}, spare(0))
-			VMOVUPS(Mem{Base: b, Disp: g.bytes()}, spare(1))
+			VMOVUPS(Mem{Base: b}, scratch(0))
+			VMOVUPS(Mem{Base: b, Disp: g.bytes()}, scratch(1))
 			ADDQ(bStride, b)
 			for row := range rows {
-				element := spare(2 + row%2)
+				element := scratch(2 + row%2)
 				if transposed {
 					VBROADCASTSS(Mem{Base: a, Disp: 4 * row}, element)
 				} else {
 					VBROADCASTSS(aRows.row(row).Offset(4*k), element)
 				}
-				VFMADD231PS(spare(0), element, sum(row, 0))
-				VFMADD231PS(spare(1), element, sum(row, 1))
+				VFMADD231PS(scratch(0), element, sum(row, 0))
+				VFMADD231PS(scratch(1), element, sum(row, 1))
 			}
 			if transposed {
 				ADDQ(aStride, a)
@@ -118,12 +69,12 @@ func (g *isa) tile(rows int, transposed bool) {
 		}
 		aRows.advance(4 * count)
 	}
-	left := Load(t.Field("Depth"), GP64())
+	left := number("Depth")
 	SUBQ(U8(unroll), left)
 	JL(LabelRef("rest"))
 	Label("unrolled")
 	if !transposed {
-		PREFETCHT1(Mem{Base: a, Index: later, Scale: 1})
+		PREFETCHT1(Mem{Base: a, Index: ahead, Scale: 1})
 	}
 	steps(unroll)
 	SUBQ(U8(unroll), left)
@@ -150,7 +101,7 @@ func (g *isa) tile(rows int, transposed bool) {
 	ADDQ(U32(2*g.bytes()), column)
 	ADDQ(stride("PanelStride"), panel)
 	if !transposed {
-		ADDQ(stride("AStride"), later)
+		ADDQ(stride("AStride"), ahead)
 	}
 	DECQ(panels)
 	JNE(LabelRef("panel"))

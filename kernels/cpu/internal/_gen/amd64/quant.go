@@ -1,11 +1,7 @@
-// Command _asm writes the assembly of package quant. Run go generate in the folder above.
-package main
+package amd64
 
 import (
-	"errors"
 	"fmt"
-	"log"
-	"os"
 
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
@@ -18,58 +14,36 @@ const (
 	blockCols    = 32
 	scalesOffset = panelRows * blockCols
 	blockSize    = scalesOffset + 2*panelRows
-	tileRows     = 6
+	quantRows    = 6
 	vectorUnit   = 16
 	vectorBytes  = 32
 )
 
-var vectors = []reg.VecPhysical{
-	reg.Y0, reg.Y1, reg.Y2, reg.Y3, reg.Y4, reg.Y5, reg.Y6, reg.Y7,
-	reg.Y8, reg.Y9, reg.Y10, reg.Y11, reg.Y12, reg.Y13, reg.Y14, reg.Y15,
-}
-
-func main() {
-	// The types come from the package without its assembly, which may be stale or missing.
-	if err := errors.Join(os.Chdir(".."), os.Setenv("GOFLAGS", "-tags=purego")); err != nil {
-		log.Fatal(err)
-	}
-	Package(".")
-	ConstraintExpr("!purego")
-	largest()
+// Quant emits the kernels of package quant.
+func Quant() {
+	absMax()
 	round()
-	for rows := 1; rows <= tileRows; rows++ {
-		tile(rows, "AVX2", func(x, w, spare, sum reg.Register) {
-			VPMADDWD(x, w, spare)
-			VPADDD(spare, sum, sum)
+	for rows := 1; rows <= quantRows; rows++ {
+		quantTile(rows, "AVX2", func(x, w, scratch, sum reg.Register) {
+			VPMADDWD(x, w, scratch)
+			VPADDD(scratch, sum, sum)
 		})
 		if rows > 2 {
-			tile(rows, "VNNI", func(x, w, _, sum reg.Register) { VPDPWSSD(x, w, sum) })
+			quantTile(rows, "VNNI", func(x, w, _, sum reg.Register) { VPDPWSSD(x, w, sum) })
 		}
 	}
-	Generate()
-}
-
-func function(name, signature string) {
-	TEXT(name, NOSPLIT, "func"+signature)
-	Pragma("noescape")
-}
-
-func finish() {
-	VZEROUPPER()
-	RET()
 }
 
 // overFloats emits a loop that gives body each pair of vectors in the parameter x.
 func overFloats(body func(low, high Mem)) {
-	x, left := Load(Param("x").Base(), GP64()), Load(Param("x").Len(), GP64())
-	Label("unit")
-	body(Mem{Base: x}, Mem{Base: x, Disp: vectorBytes})
-	ADDQ(U8(4*vectorUnit), x)
-	SUBQ(U8(vectorUnit), left)
-	JG(LabelRef("unit"))
+	x := pointer("x")
+	repeat("unit", length("x"), vectorUnit, func() {
+		body(Mem{Base: x}, Mem{Base: x, Disp: vectorBytes})
+		ADDQ(U8(4*vectorUnit), x)
+	})
 }
 
-func largest() {
+func absMax() {
 	function("largestAVX2", "(x []float32) uint32")
 	mask, top, a, b := YMM(), YMM(), YMM(), YMM()
 	VPXOR(top, top, top)
@@ -95,7 +69,7 @@ func largest() {
 
 func round() {
 	function("roundAVX2", "(dst []int16, x []float32, factor float32)")
-	dst, factor, a, b := Load(Param("dst").Base(), GP64()), YMM(), YMM(), YMM()
+	dst, factor, a, b := pointer("dst"), YMM(), YMM(), YMM()
 	VBROADCASTSS(Load(Param("factor"), XMM()), factor)
 	overFloats(func(low, high Mem) {
 		VMULPS(low, factor, a)
@@ -110,15 +84,13 @@ func round() {
 	finish()
 }
 
-// tile emits quant.multiply for one number of rows. A block's integer sums fill
+// quantTile emits quant.multiply for one number of rows. A block's integer sums fill
 // the registers, so the float sums lie on the stack.
-func tile(rows int, set string, accumulate func(x, w, spare, sum reg.Register)) {
+func quantTile(rows int, set string, accumulate func(x, w, scratch, sum reg.Register)) {
 	function(fmt.Sprint("tile", rows, set), "(t *tile)")
-	t := Dereference(Param("t"))
-	base := func(field string) reg.Register { return Load(t.Field(field).Base(), GP64()) }
-	number := func(field string) reg.Register { return Load(t.Field(field), GP64()) }
-	weights, element, spare := vectors[12:14], vectors[14], vectors[15]
-	sum := func(row, half int) reg.Register { return vectors[2*row+half] }
+	base, number := fields("t")
+	weights, element, scratch := ymms[12:14], ymms[14], ymms[15]
+	sum := func(row, half int) reg.Register { return ymms[2*row+half] }
 	each := func(visit func(row, half int)) {
 		for i := range 2 * rows {
 			visit(i/2, i%2)
@@ -128,18 +100,13 @@ func tile(rows int, set string, accumulate func(x, w, spare, sum reg.Register)) 
 	LEAQ(AllocLocal((2*rows+1)*vectorBytes).Offset(vectorBytes-1), totals)
 	ANDQ(I8(-vectorBytes), totals)
 	total := func(row, half int) Mem { return Mem{Base: totals, Disp: (2*row + half) * vectorBytes} }
-	VPXOR(spare, spare, spare)
-	each(func(row, half int) { VMOVUPS(spare, total(row, half)) })
+	VPXOR(scratch, scratch, scratch)
+	each(func(row, half int) { VMOVUPS(scratch, total(row, half)) })
 
 	w, blocks, ahead, step, stride := base("w"), number("blocks"), number("ahead"), number("step"), GP64()
 	ADDQ(w, ahead)
 	IMUL3Q(U8(2*blockCols), blocks, stride)
-	x := []reg.Register{base("x")} // three rows from each
-	if rows > 3 {
-		x = append(x, GP64())
-		LEAQ(Mem{Base: x[0], Index: stride, Scale: 2}, x[1])
-		ADDQ(stride, x[1])
-	}
+	x := newRowPointers(base("x"), stride, rows)
 	Label("block")
 	for pair := range blockCols / 2 {
 		PREFETCHT0(Mem{Base: ahead})
@@ -148,16 +115,12 @@ func tile(rows int, set string, accumulate func(x, w, spare, sum reg.Register)) 
 			VPMOVSXBW(Mem{Base: w, Disp: (2*pair + half) * panelRows}, v)
 		}
 		for row := range rows {
-			at := Mem{Base: x[row/3], Disp: 4 * pair}
-			if row%3 > 0 {
-				at = at.Idx(stride, uint8(row%3))
-			}
-			VPBROADCASTD(at, element)
+			VPBROADCASTD(x.row(row).Offset(4*pair), element)
 			for half, v := range weights {
 				if pair == 0 {
 					VPMADDWD(element, v, sum(row, half))
 				} else {
-					accumulate(element, v, spare, sum(row, half))
+					accumulate(element, v, scratch, sum(row, half))
 				}
 			}
 		}
@@ -172,7 +135,7 @@ func tile(rows int, set string, accumulate func(x, w, spare, sum reg.Register)) 
 		VMOVUPS(sum(row, half), total(row, half))
 	})
 	ADDQ(U32(blockSize), w)
-	for _, pointer := range x {
+	for _, pointer := range x.bases {
 		ADDQ(U8(2*blockCols), pointer)
 	}
 	DECQ(blocks)

@@ -1,0 +1,13 @@
+module github.com/minigpt-go/minigpt/kernels/cpu/internal/_gen
+
+go 1.26.8
+
+require (
+	github.com/mmcloughlin/avo v0.6.0
+	golang.org/x/tools v0.53.0
+)
+
+require (
+	golang.org/x/mod v0.43.0 // indirect
+	golang.org/x/sync v0.25.0 // indirect
+)

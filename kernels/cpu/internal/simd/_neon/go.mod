@@ -1,3 +1,0 @@
-module github.com/minigpt-go/minigpt/kernels/cpu/internal/simd/_neon
-
-go 1.26.8

@@ -16,19 +16,19 @@ import (
 	"github.com/minigpt-go/minigpt/tokenizer"
 )
 
-// A tally counts the conversations that have one fault.
-type tally struct {
+// A faultCount counts the conversations that have one fault.
+type faultCount struct {
 	count int
 	first corpus.Source
 }
 
-func (t *tally) add(source corpus.Source) {
+func (t *faultCount) add(source corpus.Source) {
 	if t.count++; t.count == 1 {
 		t.first = source
 	}
 }
 
-func (t tally) report(warn func(string), total int, what string) {
+func (t faultCount) report(warn func(string), total int, what string) {
 	if t.count > 0 && warn != nil {
 		warn(fmt.Sprintf("%s of %s conversations (the first: %s) %s", human.Count(t.count), human.Count(total), t.first, what))
 	}
@@ -44,7 +44,7 @@ func encodeConversations(ctx context.Context, tok *tokenizer.Tokenizer, read cor
 		return nil, err
 	}
 	var rows []row
-	var unanswered, outOfReach, cut tally
+	var unanswered, outOfReach, cut faultCount
 	for i, messages := range read.Conversations {
 		if err := ctx.Err(); err != nil {
 			return nil, err
@@ -95,9 +95,9 @@ func maskedRow(ids []int32, assistant []bool, length int) row {
 	return r
 }
 
-// conversationExam counts the bytes of the answers' text, not of their markers.
-func conversationExam(tok *tokenizer.Tokenizer, rows []row) exam {
-	e := exam{rows: len(rows), row: func(i int) row { return rows[i] }, length: longest(rows), targets: targetsIn(rows)}
+// conversationEvalSet counts the bytes of the answers' text, not of their markers.
+func conversationEvalSet(tok *tokenizer.Tokenizer, rows []row) evalSet {
+	e := evalSet{rows: len(rows), row: func(i int) row { return rows[i] }, length: longest(rows), targets: targetsIn(rows)}
 	for _, r := range rows {
 		for _, id := range r.targets {
 			if text, ok := tok.Token(id); ok && !tok.IsAdded(id) {
@@ -119,7 +119,7 @@ func conversationDataset(tok *tokenizer.Tokenizer, rows []row, seed uint64) (dat
 		split--
 		tokens += len(rows[split].inputs)
 	}
-	d := dataset{length: longest(rows), heldOut: conversationExam(tok, rows[split:]), conversations: rows}
+	d := dataset{length: longest(rows), heldOut: conversationEvalSet(tok, rows[split:]), conversations: rows}
 	d.training = shuffledRows{rows[:split], d.length, seed}
 	d.trainingTokens, d.heldOutTokens = targetsIn(rows[:split]), targetsIn(rows[split:])
 	hash := sha256.New()

@@ -48,7 +48,7 @@ func (o Options) read(ctx context.Context, sampled bool) (*tokencache.Text, erro
 	if err != nil {
 		return nil, err
 	}
-	return tokencache.Read(ctx, files, sampled, o.OnPrepare)
+	return tokencache.Read(ctx, files, tokencache.Options{Sampled: sampled, Follower: !o.job().Leads(), Progress: o.OnPrepare})
 }
 
 // absolute is d as it can be read from any working directory.
@@ -82,7 +82,7 @@ func separatorOf(tok *tokenizer.Tokenizer, shape model.Config) []int32 {
 // A dataset is a corpus that is ready to train on.
 type dataset struct {
 	training rowSource
-	heldOut  exam
+	heldOut  evalSet
 	length   int    // of a row
 	hash     string // of all its ids
 	highest  int32
@@ -120,7 +120,7 @@ func newDataset(ctx context.Context, tok *tokenizer.Tokenizer, shape model.Confi
 			training, heldOut, length, length+1)
 	}
 	return dataset{
-		training: windows{tokens.Training.IDs, length, seed}, heldOut: streamExam(tokens.HeldOut, length), length: length,
+		training: windows{tokens.Training.IDs, length, seed}, heldOut: streamEvalSet(tokens.HeldOut, length), length: length,
 		hash: tokens.Hash, highest: tokens.Highest, trainingTokens: training, heldOutTokens: heldOut, tokens: tokens,
 	}, nil
 }

@@ -21,7 +21,7 @@ var errDamagedWeights = errors.New("the loss is not finite, so the model's weigh
 type Score struct {
 	// Loss is the mean of -log p, in nats a token.
 	Loss float64 `json:"loss"`
-	// BitsPerByte is the same surprise for each byte of text, so that models with
+	// BitsPerByte is the same loss for each byte of text, so that models with
 	// different tokenizers can be compared.
 	BitsPerByte float64 `json:"bits_per_byte"`
 	// Tokens is the number predicted: all but the first of a text, or the assistant's.
@@ -56,57 +56,57 @@ func Evaluate(ctx context.Context, m *model.Model, tok *tokenizer.Tokenizer, dev
 	case length < 1 || length > limit:
 		return Score{}, badOption("the context must be from 1 to the model's %d tokens, not %d", limit, length)
 	}
-	questions, tokens, err := readExam(ctx, tok, m.Config(), length, options)
+	set, tokens, err := readEvalSet(ctx, tok, m.Config(), length, options)
 	if err != nil {
 		return Score{}, err
 	}
 	defer tokens.Close()
-	length = questions.length
-	shape := engine.BatchShape{Sequences: max(1, min(batchTokens/length, questions.rows)), Length: length}
+	length = set.length
+	shape := engine.BatchShape{Sequences: max(1, min(batchTokens/length, set.rows)), Length: length}
 	scorer, err := engine.NewScorer(backend.Of(device), graph.NetworkOf(m), shape)
 	if err != nil {
 		return Score{}, err
 	}
 	defer scorer.Close()
-	nats, err := questions.surprise(ctx, 0, questions.rows, scorer.Loss, shape, options.OnProgress)
+	nats, err := set.totalLoss(ctx, 0, set.rows, scorer.Loss, shape, options.OnProgress)
 	switch {
 	case err != nil:
 		return Score{}, err
 	case !isFinite(nats):
 		return Score{}, errDamagedWeights
 	}
-	return questions.score(nats), nil
+	return set.score(nats), nil
 }
 
-// readExam also returns a text's tokens, to be closed after the exam.
-func readExam(ctx context.Context, tok *tokenizer.Tokenizer, shape model.Config, length int, options EvalOptions) (exam, *tokencache.Tokens, error) {
+// readEvalSet also returns a text's tokens, to be closed after scoring.
+func readEvalSet(ctx context.Context, tok *tokenizer.Tokenizer, shape model.Config, length int, options EvalOptions) (evalSet, *tokencache.Tokens, error) {
 	files, err := options.Data.open(ctx, true)
 	if err != nil {
-		return exam{}, nil, err
+		return evalSet{}, nil, err
 	}
-	text, err := tokencache.Read(ctx, files, false, options.OnPrepare)
+	text, err := tokencache.Read(ctx, files, tokencache.Options{Progress: options.OnPrepare})
 	if err != nil {
-		return exam{}, nil, err
+		return evalSet{}, nil, err
 	}
 	defer text.Close()
 	if len(text.Conversations) > 0 {
 		rows, err := encodeConversations(ctx, tok, text.Corpus, length, options.OnWarning)
-		return conversationExam(tok, rows), nil, err
+		return conversationEvalSet(tok, rows), nil, err
 	}
 	tokens, err := text.Tokens(ctx, tok, separatorOf(tok, shape), 0)
 	if err != nil {
-		return exam{}, nil, err
+		return evalSet{}, nil, err
 	}
 	all := tokens.Training // nothing is held out
 	if all.Len() < 2 || all.PredictedBytes < 1 {
 		tokens.Close()
-		return exam{}, nil, errors.New("the text is too short to score; it takes at least two tokens")
+		return evalSet{}, nil, errors.New("the text is too short to score; it takes at least two tokens")
 	}
-	return streamExam(all, length), tokens, nil
+	return streamEvalSet(all, length), tokens, nil
 }
 
-// An exam is rows to score, with at least one target.
-type exam struct {
+// An evalSet is rows to score, with at least one target.
+type evalSet struct {
 	rows    int
 	row     func(i int) row
 	length  int // of the longest row
@@ -114,10 +114,10 @@ type exam struct {
 	bytes   int64 // of the targets' text
 }
 
-// streamExam cuts a stream into consecutive windows.
-func streamExam(s tokencache.Stream, length int) exam {
+// streamEvalSet cuts a stream into consecutive windows.
+func streamEvalSet(s tokencache.Stream, length int) evalSet {
 	targets := s.Len() - 1
-	return exam{
+	return evalSet{
 		rows: (targets + length - 1) / length, length: min(length, targets), targets: targets, bytes: s.PredictedBytes,
 		row: func(i int) row {
 			ids := make([]int32, min(length, targets-i*length)+1)
@@ -127,8 +127,8 @@ func streamExam(s tokencache.Stream, length int) exam {
 	}
 }
 
-// surprise sums the losses of the rows in a range.
-func (e exam) surprise(ctx context.Context, from, to int, loss func(engine.Batch) (float64, error), shape engine.BatchShape, onProgress func(done, total int)) (float64, error) {
+// totalLoss sums the losses of the rows in a range.
+func (e evalSet) totalLoss(ctx context.Context, from, to int, loss func(engine.Batch) (float64, error), shape engine.BatchShape, onProgress func(done, total int)) (float64, error) {
 	inputs, targets := make([]int32, shape.Sequences*shape.Length), make([]int32, shape.Sequences*shape.Length)
 	nats, done := 0.0, 0
 	for first := from; first < to; first += shape.Sequences {
@@ -152,7 +152,7 @@ func (e exam) surprise(ctx context.Context, from, to int, loss func(engine.Batch
 	return nats, nil
 }
 
-func (e exam) score(nats float64) Score {
+func (e evalSet) score(nats float64) Score {
 	return Score{Loss: nats / float64(e.targets), BitsPerByte: nats / math.Ln2 / float64(max(e.bytes, 1)), Tokens: e.targets}
 }
 

@@ -34,7 +34,7 @@ type run struct {
 	dir         string
 	tokenizer   *tokenizer.Tokenizer
 	learner     *learner
-	heldOut     exam
+	heldOut     evalSet
 	tokens      *tokencache.Tokens // nil for conversations
 	checkpoints *checkpointer
 	onProgress  func(Progress)
@@ -89,7 +89,7 @@ func (r *run) loop(ctx context.Context) error {
 		return err
 	}
 	// The run may have been stopped in the middle of a validation.
-	if _, err := r.review(ctx); err != nil {
+	if _, err := r.logStep(ctx); err != nil {
 		return err
 	}
 	for !r.finished() {
@@ -100,7 +100,7 @@ func (r *run) loop(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		validation, err := r.review(ctx)
+		validation, err := r.logStep(ctx)
 		if err != nil {
 			return err
 		}
@@ -139,8 +139,8 @@ func (r *run) advance() (loss float64, err error) {
 	return loss, nil
 }
 
-// review validates and writes a line of metrics, if the current step calls for it.
-func (r *run) review(ctx context.Context) (validation *Score, err error) {
+// logStep validates and writes a line of metrics, if the current step calls for it.
+func (r *run) logStep(ctx context.Context) (validation *Score, err error) {
 	c := &r.Config
 	validates := r.Step == c.Steps || c.EvalEvery > 0 && r.Step%c.EvalEvery == 0
 	if r.Step == r.Recorded || !validates && r.Step%c.recordEvery() != 0 {

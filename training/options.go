@@ -1,8 +1,10 @@
 package training
 
 import (
+	"cmp"
 	"time"
 
+	"github.com/minigpt-go/minigpt/internal/compute/ranks"
 	"github.com/minigpt-go/minigpt/kernels"
 )
 
@@ -22,6 +24,9 @@ type Options struct {
 	Dir string
 	// Overwrite lets [Train] replace a run in Dir. Other files there are left alone.
 	Overwrite bool
+	// Job shares the run among the processes of a launcher; nil means this process alone.
+	// Only the minigpt command can make one.
+	Job *ranks.Job
 
 	// OnPrepare, if set, is told how many of the files' bytes a stage of preparing the
 	// text has been through. With a total of 0, stage is a sentence to show once, such
@@ -36,6 +41,8 @@ type Options struct {
 	saves *savePolicy // nil means the default
 	rows  []row       // a resumed run's conversations
 }
+
+func (o Options) job() *ranks.Job { return cmp.Or(o.Job, &ranks.Job{}) }
 
 func (o Options) check(device *kernels.Device) error {
 	if device == nil {

@@ -15,15 +15,15 @@ import (
 	"github.com/minigpt-go/minigpt/model"
 )
 
-// terms are what every rank must have in common. Paths may differ, so it holds none.
-type terms struct {
+// A runSpec is what every rank must have in common. Paths may differ, so it holds none.
+type runSpec struct {
 	Config                   Config
 	Resumes, OnHost          bool
 	Step                     int
 	Text, Tokens, FirstModel string
 }
 
-func (t terms) difference(lead terms) string {
+func (t runSpec) difference(lead runSpec) string {
 	switch {
 	case t.Resumes != lead.Resumes || t.Step != lead.Step:
 		return "another checkpoint than rank 0"
@@ -41,14 +41,14 @@ func (t terms) difference(lead terms) string {
 	return ""
 }
 
-// agree fails on every rank unless all have the same terms.
-func agree(job *ranks.Job, mine terms) error {
+// agree fails on every rank unless all have the same runSpec.
+func agree(job *ranks.Job, mine runSpec) error {
 	encoded, err := json.Marshal(mine)
 	if err != nil {
 		return err
 	}
 	shared, err := job.Share(encoded)
-	all := make([]terms, len(shared))
+	all := make([]runSpec, len(shared))
 	for rank := range shared {
 		if err := json.Unmarshal(shared[rank], &all[rank]); err != nil {
 			return fmt.Errorf("rank %d runs another version of minigpt: %w", rank, err)
@@ -61,7 +61,7 @@ func agree(job *ranks.Job, mine terms) error {
 }
 
 // agreeOnPlan comes before the long work of preparing the data.
-func agreeOnPlan(job *ranks.Job, device *kernels.Device, plan terms) error {
+func agreeOnPlan(job *ranks.Job, device *kernels.Device, plan runSpec) error {
 	_, plan.OnHost = backend.Of(device).(backend.Host)
 	if err := agree(job, plan); err != nil {
 		return err
@@ -80,7 +80,7 @@ func agreeOnInputs(job *ranks.Job, s state, m *model.Model) error {
 	for _, p := range graph.NetworkOf(m).Params {
 		weights.Write(p.Data)
 	}
-	return agree(job, terms{Text: s.TextHash, Tokens: s.TokenHash, FirstModel: fmt.Sprint(weights.Sum32())})
+	return agree(job, runSpec{Text: s.TextHash, Tokens: s.TokenHash, FirstModel: fmt.Sprint(weights.Sum32())})
 }
 
 // interruption is an error if any rank has been told to stop, so that all stop at one place.
@@ -101,7 +101,7 @@ func stopError(ctx context.Context) error { return cmp.Or(ctx.Err(), context.Can
 // scoreHeldOut gives each rank a part of the held-out rows.
 func (r *run) scoreHeldOut(ctx context.Context) (Score, error) {
 	from, to := r.job.Part(r.heldOut.rows)
-	nats, err := r.heldOut.surprise(ctx, from, to, r.learner.trainer.Loss, r.learner.shape, nil)
+	nats, err := r.heldOut.totalLoss(ctx, from, to, r.learner.trainer.Loss, r.learner.shape, nil)
 	if err == nil || errors.Is(err, ctx.Err()) {
 		err = r.interruption(ctx)
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/minigpt-go/minigpt/internal/compute/ranks"
 	"github.com/minigpt-go/minigpt/kernels"
 	"github.com/minigpt-go/minigpt/tokenizer"
 )
@@ -20,7 +19,7 @@ func Saved(dir string) (Options, error) {
 // otherwise like [Train]. For a finished run it returns the Result at once,
 // without calling OnStart.
 func Resume(ctx context.Context, device *kernels.Device, options Options) (Result, error) {
-	dir, job := options.Dir, ranks.Of(ctx)
+	dir, job := options.Dir, options.job()
 	if err := options.check(device); err != nil {
 		return Result{}, err
 	}
@@ -44,7 +43,7 @@ func Resume(ctx context.Context, device *kernels.Device, options Options) (Resul
 	if options.Config != (Config{}) && options.Config != saved.Config {
 		return Result{}, badOption("the run in %s has %s; resume it as it is, or start a new one", dir, saved.Config.difference(options.Config))
 	}
-	if err := agreeOnPlan(job, device, terms{Config: saved.Config, Resumes: true, Step: saved.Step}); err != nil {
+	if err := agreeOnPlan(job, device, runSpec{Config: saved.Config, Resumes: true, Step: saved.Step}); err != nil {
 		return Result{}, err
 	}
 	if saved.finished() {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"path/filepath"
 
-	"github.com/minigpt-go/minigpt/internal/compute/ranks"
 	"github.com/minigpt-go/minigpt/kernels"
 	"github.com/minigpt-go/minigpt/model"
 	"github.com/minigpt-go/minigpt/tokenizer"
@@ -72,7 +71,7 @@ func newRun(ctx context.Context, device *kernels.Device, options Options, text *
 	}
 	shape := m.Config()
 	s.TokenHash, s.rows = data.hash, data.conversations
-	job := ranks.Of(ctx)
+	job := options.job()
 	if err := agreeOnInputs(job, s, m); err != nil {
 		data.tokens.Close()
 		_ = m.Close()

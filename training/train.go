@@ -16,7 +16,6 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/minigpt-go/minigpt/internal/compute/ranks"
 	"github.com/minigpt-go/minigpt/internal/text/corpus"
 	"github.com/minigpt-go/minigpt/kernels"
 )
@@ -25,7 +24,7 @@ import (
 // until it knows that the run can start. Once it has started, cancelling ctx
 // saves the run and returns its Result with ctx's error.
 func Train(ctx context.Context, device *kernels.Device, options Options) (Result, error) {
-	config, dir, job := options.Config, options.Dir, ranks.Of(ctx)
+	config, dir, job := options.Config, options.Dir, options.job()
 	err := cmp.Or(options.check(device), config.Validate())
 	if job.Leads() {
 		err = cmp.Or(err, checkApart(dir, options.Init), checkFolder(dir, options.Overwrite))
@@ -39,7 +38,7 @@ func Train(ctx context.Context, device *kernels.Device, options Options) (Result
 	if err := checkMemory(device, config.modelConfig()); err != nil {
 		return Result{}, err
 	}
-	if err := agreeOnPlan(job, device, terms{Config: config}); err != nil {
+	if err := agreeOnPlan(job, device, runSpec{Config: config}); err != nil {
 		return Result{}, err
 	}
 	r, start, err := firstRun(ctx, device, options)

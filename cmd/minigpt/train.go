@@ -22,6 +22,7 @@ import (
 func init() { commands = append(commands, newTrainCommand) }
 
 type trainOptions struct {
+	job                     *ranks.Job
 	data                    dataFlags
 	config                  configFlags
 	device                  deviceFlags
@@ -54,8 +55,9 @@ func newTrainCommand(s *streams) *cobra.Command {
   minigpt train --resume --out runs/book`,
 		Args: noDataArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return asRank(cmd.Context(), s, cmd.CommandPath(), func(ctx context.Context, s *streams) error {
-				return trainingError(runTrain(ctx, s, &o))
+			return asRank(s, cmd.CommandPath(), func(job *ranks.Job, s *streams) error {
+				o.job = job
+				return trainingError(runTrain(cmd.Context(), s, &o))
 			})
 		},
 	}
@@ -83,7 +85,7 @@ func setModelName(target *string) func(string) error {
 }
 
 func runTrain(ctx context.Context, s *streams, o *trainOptions) error {
-	job := ranks.Of(ctx)
+	job := o.job
 	device, err := o.device.openForRank(job)
 	if err != nil {
 		return err
@@ -110,7 +112,7 @@ func runTrain(ctx context.Context, s *streams, o *trainOptions) error {
 	}
 
 	reporter := &trainReporter{s: s, device: device, ranks: job.Size(), dir: dir, json: o.json, preparation: preparationMeter{s: s}}
-	options.Data, options.Dir, options.Overwrite = o.data.Data, dir, o.overwrite
+	options.Data, options.Dir, options.Overwrite, options.Job = o.data.Data, dir, o.overwrite, job
 	options.OnStart, options.OnProgress, options.OnWarning = reporter.start, reporter.progress, warningsTo(s)
 	options.OnPrepare = reporter.preparation.show
 	result, err := train(ctx, device, options)
@@ -181,7 +183,7 @@ func (o *trainOptions) planFineTune(ctx context.Context, s *streams) (options tr
 	}
 	if _, err := os.Stat(o.init); err != nil { // a download may take minutes
 		out := o.out
-		if !ranks.Of(ctx).Leads() {
+		if !o.job.Leads() {
 			out = "" // the folder is rank 0's alone
 		}
 		if err := training.CheckFineTune(out, o.overwrite, o.config.source, o.config.settings()...); err != nil {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"io"
 	"runtime"
 
@@ -11,14 +10,14 @@ import (
 
 // asRank does work as one of the processes that a launcher started, if any did. Rank 0
 // alone prints, and reports the others' errors too.
-func asRank(ctx context.Context, s *streams, command string, work func(context.Context, *streams) error) error {
+func asRank(s *streams, command string, work func(*ranks.Job, *streams) error) error {
 	job, err := ranks.Join()
 	own := s
 	if !job.Leads() {
 		own = &streams{in: s.in, out: io.Discard, err: io.Discard}
 	}
 	if err == nil {
-		err = work(job.Into(ctx), own)
+		err = work(job, own)
 	}
 	if err = job.Leave(err, func(err error) { printFailure(s, err, command) }); err != nil {
 		return printedError{err}

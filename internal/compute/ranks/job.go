@@ -3,7 +3,6 @@
 package ranks
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -126,18 +125,3 @@ func (f *rankFailure) Error() string {
 }
 
 func (f *rankFailure) Unwrap() error { return f.cause }
-
-type contextKey struct{}
-
-// Into returns a context in which training is shared with the job's other ranks.
-func (j *Job) Into(ctx context.Context) context.Context {
-	return context.WithValue(ctx, contextKey{}, j)
-}
-
-// Of returns the job that [Job.Into] put there, or else that of a process on its own.
-func Of(ctx context.Context) *Job {
-	if job, ok := ctx.Value(contextKey{}).(*Job); ok {
-		return job
-	}
-	return &Job{}
-}

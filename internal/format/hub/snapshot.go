@@ -1,11 +1,13 @@
 package hub
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
-	"sync"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // parallelFiles is how many files are asked about or downloaded at once.
@@ -65,21 +67,13 @@ func (s *Snapshot) Get(ctx context.Context, names ...string) error {
 	if s.cacheOnly {
 		return nil
 	}
-	ctx, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
-	var group sync.WaitGroup
-	slots := make(chan struct{}, parallelFiles)
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelFiles)
 	for _, name := range names {
-		slots <- struct{}{}
-		group.Go(func() {
-			if err := s.get(ctx, name); err != nil {
-				fail(err)
-			}
-			<-slots
-		})
+		group.Go(func() error { return s.get(groupCtx, name) })
 	}
-	group.Wait()
-	return context.Cause(ctx)
+	err := group.Wait()
+	return cmp.Or(context.Cause(ctx), err)
 }
 
 func (s *Snapshot) get(ctx context.Context, name string) error {

@@ -1,11 +1,11 @@
 package bpe
 
 import (
-	"cmp"
 	"runtime"
 	"slices"
 	"sync"
-	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
 )
 
 const (
@@ -90,37 +90,30 @@ func (t *Tokenizer) splitsWordsApart() bool {
 		!slices.ContainsFunc(t.splitters, func(s splitter) bool { return s.pattern != nil })
 }
 
+// encodeParts appends the parts' ids to those of first, whose cache serves as one worker's.
 func (t *Tokenizer) encodeParts(first *encoder, parts []string) error {
 	results := make([][]int32, 1+len(parts))
-	results[0] = first.ids
-	errs := make([]error, len(parts))
-	var taken atomic.Int64
-	work := func(e *encoder) {
-		e.ids = make([]int32, 0, parallelPartBytes)
-		for i := int(taken.Add(1)) - 1; i < len(parts); i = int(taken.Add(1)) - 1 {
-			errs[i] = e.split(parts[i], t.splitters)
-			results[1+i], e.ids = slices.Clone(e.ids), e.ids[:0]
-		}
+	results[0], first.ids = first.ids, nil
+	free := make(chan *encoder, min(runtime.GOMAXPROCS(0), len(parts)))
+	for free <- first; len(free) < cap(free); {
+		e := t.encoders.get(&t.bpe)
+		defer t.encoders.put(e)
+		free <- e
 	}
-	var helpers sync.WaitGroup
-	for range min(runtime.GOMAXPROCS(0), len(parts)) - 1 {
-		helpers.Go(func() {
-			e := t.encoders.get(&t.bpe)
-			defer t.encoders.put(e)
-			work(e)
+	var group errgroup.Group
+	for i, part := range parts {
+		e := <-free
+		group.Go(func() error {
+			e.ids = slices.Grow(e.ids[:0], parallelPartBytes)
+			err := e.split(part, t.splitters)
+			results[1+i] = slices.Clone(e.ids)
+			free <- e
+			return err
 		})
 	}
-	work(first)
-	helpers.Wait()
-	total := 0
-	for _, ids := range results[1:] {
-		total += len(ids)
-	}
-	first.ids = slices.Grow(results[0], total)
-	for _, ids := range results[1:] {
-		first.ids = append(first.ids, ids...)
-	}
-	return cmp.Or(errs...)
+	err := group.Wait()
+	first.ids = slices.Concat(results...)
+	return err
 }
 
 // split cuts text by each splitter in turn and encodes the pre-tokens.

@@ -4,8 +4,9 @@ import (
 	"context"
 	"fmt"
 	"runtime"
-	"sync"
-	"sync/atomic"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
 )
 
 const (
@@ -54,31 +55,40 @@ func countPreTokens(ctx context.Context, documents []string) map[string]int64 {
 		parts = append(parts, cutAtWordEnds(document, parallelPartBytes)...)
 	}
 	shares := make([]map[string]int64, max(1, min(runtime.GOMAXPROCS(0), len(parts))))
-	var taken atomic.Int64
-	var workers sync.WaitGroup
-	for worker := range shares {
-		counts := map[string]int64{}
-		shares[worker] = counts
-		workers.Go(func() {
-			for i := int(taken.Add(1)) - 1; i < len(parts); i = int(taken.Add(1)) - 1 {
-				for step, text := 0, parts[i]; text != ""; step++ {
-					if step%cancelInterval == 0 && ctx.Err() != nil {
-						return
-					}
-					n := nextGPT2(text)
-					if n > 1 {
-						counts[text[:n]]++
-					}
-					text = text[n:]
-				}
-			}
+	free := make(chan map[string]int64, len(shares))
+	for i := range shares {
+		shares[i] = map[string]int64{}
+		free <- shares[i]
+	}
+	var group errgroup.Group
+	for batch := range slices.Chunk(parts, len(parts)/(8*len(shares))+1) {
+		counts := <-free
+		group.Go(func() error {
+			defer func() { free <- counts }()
+			return countInto(ctx, counts, batch)
 		})
 	}
-	workers.Wait()
+	_ = group.Wait() // the caller sees ctx's error
 	for _, share := range shares[1:] {
 		for piece, count := range share {
 			shares[0][piece] += count
 		}
 	}
 	return shares[0]
+}
+
+func countInto(ctx context.Context, counts map[string]int64, parts []string) error {
+	for _, text := range parts {
+		for step := 0; text != ""; step++ {
+			if step%cancelInterval == 0 && ctx.Err() != nil {
+				return ctx.Err()
+			}
+			n := nextGPT2(text)
+			if n > 1 {
+				counts[text[:n]]++
+			}
+			text = text[n:]
+		}
+	}
+	return nil
 }

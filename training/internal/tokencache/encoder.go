@@ -9,8 +9,9 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"sync"
 	"unicode/utf8"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/text/bpe"
@@ -63,8 +64,7 @@ type encoder struct {
 
 	filling *batch
 	queue   []*batch
-	slots   chan struct{}
-	workers sync.WaitGroup
+	workers errgroup.Group
 }
 
 func newEncoder(out io.Writer, tok *tokenizer.Tokenizer, separator []int32, trainingBytes int64) (*encoder, error) {
@@ -73,11 +73,13 @@ func newEncoder(out io.Writer, tok *tokenizer.Tokenizer, separator []int32, trai
 	if slices.Equal(separator, opening) {
 		separator = nil
 	}
-	return &encoder{
+	e := &encoder{
 		tok: tok, opening: opening, between: slices.Concat(separator, opening), out: out, hash: sha256.New(),
 		layout: layout{Width: width}, untilHeldOut: trainingBytes,
-		filling: &batch{}, slots: make(chan struct{}, min(runtime.GOMAXPROCS(0), mostWorkers)),
-	}, err
+		filling: &batch{},
+	}
+	e.workers.SetLimit(min(runtime.GOMAXPROCS(0), mostWorkers))
+	return e, err
 }
 
 // add takes the text's next piece, and divides the one in which the held-out part starts.
@@ -143,16 +145,15 @@ func (e *encoder) submit() error {
 	b := e.filling
 	b.done = make(chan struct{})
 	e.filling, e.queue = &batch{part: e.part}, append(e.queue, b)
-	e.workers.Go(func() {
-		e.slots <- struct{}{}
+	e.workers.Go(func() error {
+		defer close(b.done)
 		b.err = b.encode(e.tok, e.layout.Width)
-		<-e.slots
-		close(b.done)
+		return b.err
 	})
 	if b.bytes > 64*batchBytes { // uncut documents must not pile up
 		return e.drain(0)
 	}
-	return e.drain(4 * cap(e.slots))
+	return e.drain(2 * mostWorkers)
 }
 
 func (b *batch) encode(tok *tokenizer.Tokenizer, width int) error {

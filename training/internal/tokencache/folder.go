@@ -14,7 +14,6 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/minigpt-go/minigpt/internal/base/atomicfile"
-	"github.com/minigpt-go/minigpt/internal/compute/ranks"
 )
 
 const (
@@ -22,8 +21,6 @@ const (
 	folderName = "token-cache"
 	lockFile   = "lock"
 	keptFor    = 30 * 24 * time.Hour // after an entry's last use
-	// headStart lets rank 0 be the one that prepares, as no other shows its progress.
-	headStart = 500 * time.Millisecond
 )
 
 // entryName keeps the sweep from anything that is not ours.
@@ -67,11 +64,11 @@ func (k key) makeDir() error {
 }
 
 // ensure returns once found does, having stored the entry unless another process did.
-func (k key) ensure(ctx context.Context, progress Progress, found func() bool, fill func(io.Writer) (any, error)) error {
+func (t *Text) ensure(ctx context.Context, k key, found func() bool, fill func(io.Writer) (any, error)) error {
 	if found() {
 		return nil
 	}
-	unlock, err := k.lock(ctx, progress)
+	unlock, err := t.lock(ctx, k)
 	if err != nil {
 		return err
 	}
@@ -101,17 +98,17 @@ func lockOf(dir string) *flock.Flock {
 
 // lock waits to be the entry's only builder. The system drops the lock when the
 // process ends, however it ends.
-func (k key) lock(ctx context.Context, progress Progress) (unlock func(), err error) {
+func (t *Text) lock(ctx context.Context, k key) (unlock func(), err error) {
 	if err := k.makeDir(); err != nil {
 		return nil, err
 	}
-	if !ranks.Of(ctx).Leads() {
-		time.Sleep(headStart)
+	if t.follower {
+		time.Sleep(500 * time.Millisecond)
 	}
 	lock := lockOf(k.dir())
 	locked, err := lock.TryLock()
 	if err == nil && !locked {
-		progress("Waiting for another process that is preparing the same text.", 0, 0)
+		t.progress("Waiting for another process that is preparing the same text.", 0, 0)
 		locked, _ = lock.TryLockContext(ctx, 50*time.Millisecond)
 	}
 	if !locked {

@@ -31,16 +31,25 @@ type Text struct {
 	files    *corpus.Text
 	sample   *corpus.Sample // nil unless the files have just been read
 	progress Progress
+	follower bool
+}
+
+// Options say how to [Read].
+type Options struct {
+	// Sampled spares a call of [Text.Tokenizer] from reading the files again.
+	Sampled bool
+	// Follower lets another process be the one that prepares, as this one shows no progress.
+	Follower bool
+	Progress Progress
 }
 
 // Read summarises files, and closes them when it fails or the result is closed.
-// With sampled, a call of [Text.Tokenizer] need not read them again.
-func Read(ctx context.Context, files *corpus.Text, sampled bool, progress Progress) (*Text, error) {
-	t := &Text{files: files, progress: progress}
-	if progress == nil {
+func Read(ctx context.Context, files *corpus.Text, options Options) (*Text, error) {
+	t := &Text{files: files, progress: options.Progress, follower: options.Follower}
+	if t.progress == nil {
 		t.progress = func(string, int64, int64) {}
 	}
-	if err := t.summarise(ctx, sampled); err != nil {
+	if err := t.summarise(ctx, options.Sampled); err != nil {
 		t.Close()
 		return nil, err
 	}
@@ -66,7 +75,7 @@ func (t *Text) summarise(ctx context.Context, sampled bool) (err error) {
 	}
 	if large {
 		// Conversations need no cache, and for text the next stage reports a broken one.
-		if unlock, err := k.lock(ctx, t.progress); err == nil {
+		if unlock, err := t.lock(ctx, k); err == nil {
 			defer unlock()
 		}
 		if k.load(&t.Summary) {
@@ -118,7 +127,7 @@ func (t *Text) Tokenizer(ctx context.Context, size int, heldOutLimit int64) (*to
 	}
 	k := newKey("tokenizer", t.Fingerprint, size, heldOutLimit)
 	var definition string
-	err := k.ensure(ctx, t.progress, func() bool { return k.load(&definition) }, func(io.Writer) (any, error) {
+	err := t.ensure(ctx, k, func() bool { return k.load(&definition) }, func(io.Writer) (any, error) {
 		learned, err := t.learn(ctx, size, heldOutLimit)
 		if err != nil {
 			return nil, err

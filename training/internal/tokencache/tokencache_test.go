@@ -62,7 +62,7 @@ func newCache(t *testing.T, name, text string) (root, path string) {
 }
 
 func read(t *testing.T, path string, progress Progress) *Text {
-	return must(Read(t.Context(), must(corpus.Open(t.Context(), []string{path}, corpus.Options{})), true, progress))
+	return must(Read(t.Context(), must(corpus.Open(t.Context(), []string{path}, corpus.Options{})), Options{Sampled: true, Progress: progress}))
 }
 
 // prepare returns the tokens' hash, and the first letters of the stages that it took.

@@ -84,7 +84,7 @@ func (t *Text) Tokens(ctx context.Context, tok *tokenizer.Tokenizer, separator [
 		}
 		return ok
 	}
-	if err := k.ensure(ctx, t.progress, found, encode); err != nil {
+	if err := t.ensure(ctx, k, found, encode); err != nil {
 		return nil, err
 	}
 	t.progress(fmt.Sprintf("Cache: the tokens are in %s, which holds %s in all", k.root, human.Bytes(totalSize(k.root))), 0, 0)
@@ -96,7 +96,7 @@ func (t *Text) encode(ctx context.Context, w io.Writer, tok *tokenizer.Tokenizer
 	if err != nil {
 		return layout{}, err
 	}
-	defer e.workers.Wait()
+	defer func() { _ = e.workers.Wait() }() // drain reports errors in the order of the text
 	again, err := t.files.Scan(ctx, e.add, t.stage("tokenizing"))
 	if err == nil {
 		err = t.checkUnchanged(again)

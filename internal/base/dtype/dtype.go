@@ -89,7 +89,16 @@ func (t Type) MatrixSize(rows, cols int) int {
 }
 
 // Decode widens len(dst) elements of src, which need not be aligned. A quantised type needs a [Matrix].
-func (t Type) Decode(dst []float32, src []byte) { formats[t].widen(dst, src, 0) }
+func (t Type) Decode(dst []float32, src []byte) {
+	switch t { // a call through the table would move a kernel's buffers to the heap
+	case F32:
+		widenF32(dst, src, 0)
+	case BF16:
+		widenBF16(dst, src, 0)
+	default:
+		widenF16(dst, src, 0)
+	}
+}
 
 // Encode stores src in dst, rounding to the nearest even value. A quantised type needs a [Matrix].
 func (t Type) Encode(dst []byte, src []float32) { formats[t].narrow(dst, src, 0) }

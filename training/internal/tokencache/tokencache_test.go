@@ -208,11 +208,11 @@ func TestOneOfSeveralPrepares(t *testing.T) {
 func TestWaitingCanBeCancelled(t *testing.T) {
 	newCache(t, "a.txt", "")
 	k := newKey("tokens")
-	defer must(k.lock(t.Context(), nil))()
+	defer must(new(Text).lock(t.Context(), k))()
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	var built atomic.Bool
-	err := k.ensure(ctx, func(string, int64, int64) { cancel() }, built.Load, func(io.Writer) (any, error) { built.Store(true); return 0, nil })
+	err := (&Text{progress: func(string, int64, int64) { cancel() }}).ensure(ctx, k, built.Load, func(io.Writer) (any, error) { built.Store(true); return 0, nil })
 	if !errors.Is(err, context.Canceled) || built.Load() {
 		t.Errorf("got %v", err)
 	}
@@ -247,14 +247,14 @@ func TestBuildingSweeps(t *testing.T) {
 	root, _ := newCache(t, "a.txt", "")
 	long := time.Now().Add(-keptFor - time.Hour)
 	ensure := func(k key) {
-		check(t, k.ensure(t.Context(), nil, func() bool { return k.load(new(int)) }, func(io.Writer) (any, error) { return 1, nil }))
+		check(t, new(Text).ensure(t.Context(), k, func() bool { return k.load(new(int)) }, func(io.Writer) (any, error) { return 1, nil }))
 	}
 	killed, busy, old, used := newKey("tokens", 1), newKey("tokens", 2), newKey("tokens", 3), newKey("tokens", 4)
 	foreign := key{root: root, name: "notes"}
 	for _, k := range []key{killed, busy, old, used, foreign} {
 		ensure(k)
 	}
-	defer must(busy.lock(t.Context(), nil))()
+	defer must(new(Text).lock(t.Context(), busy))()
 	partial := func(k key) string { return filepath.Join(k.dir(), ".x.minigpt-partial") }
 	check(t, errors.Join(os.WriteFile(partial(killed), nil, 0o666), os.WriteFile(partial(busy), nil, 0o666)))
 	for _, k := range []key{old, used, foreign} {
@@ -286,7 +286,7 @@ func TestAnEntryThatIsDeletedWhileBeingBuiltIsBuiltAgain(t *testing.T) {
 		"always swept":    {func(k key) error { return atomicfile.RemoveLeftovers(k.dir()) }, 99, 3, true},
 	} {
 		k, builds, got := newKey("tokens", name), 0, ""
-		err := k.ensure(t.Context(), nil, func() bool { return k.load(&got) }, func(w io.Writer) (any, error) {
+		err := new(Text).ensure(t.Context(), k, func() bool { return k.load(&got) }, func(w io.Writer) (any, error) {
 			if builds++; builds <= c.times {
 				check(t, c.meddle(k))
 			}

@@ -34,40 +34,6 @@ func Agree(t *testing.T, subject, twin Subject, tolerance float64) {
 	}
 }
 
-// MatchReference checks each forward result against float64 arithmetic, and each
-// gradient against central differences of that along a random direction.
-func MatchReference(t *testing.T, subject Subject, tolerance float64) {
-	for _, c := range subject.cases() {
-		t.Run(c.String(), func(t *testing.T) {
-			got, p := subject.run(t, c), newProblem(c)
-			requireClose(t, "the result", got.forward, p.reference(), tolerance)
-			for i, gradient := range got.gradients {
-				operand := p.operands()[i]
-				direction := p.noise(operand.rows, operand.cols, 1).values
-				slope, want := dot(gradient, direction), p.slope(operand.values, direction)
-				if !(math.Abs(slope-want) <= tolerance*(1+math.Sqrt(dot(gradient, gradient)))) {
-					t.Errorf("gradient %d gives the slope %g, but finite differences give %g", i, slope, want)
-				}
-			}
-		})
-	}
-}
-
-// slope is the derivative of dy·y as operand moves along direction.
-func (p *problem) slope(operand, direction []float64) float64 {
-	const step = 0x1p-20
-	dy := p.dy.values
-	if p.Kind == backend.CrossEntropy {
-		dy = []float64{1}
-	}
-	addScaled(operand, step, direction)
-	ahead := dot(p.reference(), dy)
-	addScaled(operand, -2*step, direction)
-	behind := dot(p.reference(), dy)
-	addScaled(operand, step, direction)
-	return (ahead - behind) / (2 * step)
-}
-
 func requireClose(t *testing.T, what string, got, want []float64, tolerance float64) {
 	t.Helper()
 	if len(got) != len(want) || len(want) == 0 {
@@ -78,5 +44,18 @@ func requireClose(t *testing.T, what string, got, want []float64, tolerance floa
 		if !(math.Abs(got[i]-want[i]) <= tolerance*(typical+math.Abs(want[i]))) {
 			t.Fatalf("element %d of %s is %g, want %g", i, what, got[i], want[i])
 		}
+	}
+}
+
+func dot(a, b []float64) (sum float64) {
+	for i, v := range a {
+		sum += v * b[i]
+	}
+	return sum
+}
+
+func addScaled(dst []float64, scale float64, src []float64) {
+	for i, v := range src {
+		dst[i] += scale * v
 	}
 }

@@ -134,6 +134,3 @@ func (c Case) isNorm() bool { return c.Kind == backend.LayerNorm || c.Kind == ba
 func (p *problem) differentiable() bool {
 	return (p.Kind.Definition().Gradient != nil || p.Kind == backend.CrossEntropy) && p.weightType == dtype.F32
 }
-
-// operands are what the case is differentiated by.
-func (p *problem) operands() []matrix { return slices.Concat(p.inputs, p.params, p.biases) }

@@ -1,6 +1,6 @@
 // Package optable is the one table of ops that tests every backend. A [Case] runs
 // an op forwards and backwards on seeded inputs; [Agree] compares two backends
-// on all of them, and [MatchReference] compares one with float64 arithmetic and
+// on all of them, and this package's tests compare the CPU with float64 arithmetic and
 // finite differences.
 package optable
 

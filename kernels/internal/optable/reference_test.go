@@ -4,9 +4,44 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"testing"
 
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 )
+
+// MatchReference checks each forward result against float64 arithmetic, and each
+// gradient against central differences of that along a random direction.
+func MatchReference(t *testing.T, subject Subject, tolerance float64) {
+	for _, c := range subject.cases() {
+		t.Run(c.String(), func(t *testing.T) {
+			got, p := subject.run(t, c), newProblem(c)
+			requireClose(t, "the result", got.forward, p.reference(), tolerance)
+			for i, gradient := range got.gradients {
+				operand := p.operands()[i]
+				direction := p.noise(operand.rows, operand.cols, 1).values
+				slope, want := dot(gradient, direction), p.slope(operand.values, direction)
+				if !(math.Abs(slope-want) <= tolerance*(1+math.Sqrt(dot(gradient, gradient)))) {
+					t.Errorf("gradient %d gives the slope %g, but finite differences give %g", i, slope, want)
+				}
+			}
+		})
+	}
+}
+
+// slope is the derivative of dy·y as operand moves along direction.
+func (p *problem) slope(operand, direction []float64) float64 {
+	const step = 0x1p-20
+	dy := p.dy.values
+	if p.Kind == backend.CrossEntropy {
+		dy = []float64{1}
+	}
+	addScaled(operand, step, direction)
+	ahead := dot(p.reference(), dy)
+	addScaled(operand, -2*step, direction)
+	behind := dot(p.reference(), dy)
+	addScaled(operand, step, direction)
+	return (ahead - behind) / (2 * step)
+}
 
 // reference computes the forward op in float64, straight from its definition.
 func (p *problem) reference() []float64 {
@@ -67,19 +102,6 @@ func (p *problem) referenceRow(row int) []float64 {
 		}
 	}
 	return y
-}
-
-func dot(a, b []float64) (sum float64) {
-	for i, v := range a {
-		sum += v * b[i]
-	}
-	return sum
-}
-
-func addScaled(dst []float64, scale float64, src []float64) {
-	for i, v := range src {
-		dst[i] += scale * v
-	}
 }
 
 func logSumExp(x []float64) float64 {
@@ -200,3 +222,6 @@ func (p *problem) adamW() []float64 {
 	}
 	return slices.Concat(w, make([]float64, len(g)), m, v, []float64{norm})
 }
+
+// operands are what the case is differentiated by.
+func (p *problem) operands() []matrix { return slices.Concat(p.inputs, p.params, p.biases) }

@@ -61,22 +61,10 @@ func Upload[T Element](d *Device, values []T, shape ...int) (*Buffer, error) {
 	if len(data) != bytes {
 		return nil, fmt.Errorf("%d values do not have the shape %v", len(values), shape)
 	}
-	if b.memory, err = upload(backend.Of(d), data); err != nil {
+	if b.memory, err = backend.Upload(backend.Of(d), data); err != nil {
 		return nil, err
 	}
 	return b, nil
-}
-
-func upload(b backend.Backend, data []byte) (backend.Buffer, error) {
-	memory, err := b.Alloc(len(data))
-	if err != nil {
-		return nil, err
-	}
-	if err := memory.Write(0, data); err != nil {
-		memory.Free()
-		return nil, err
-	}
-	return memory, nil
 }
 
 // Borrow returns a buffer over memory that another library allocated in the GPU's

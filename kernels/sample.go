@@ -75,20 +75,31 @@ func sample(d *Device, values Array, logits bool, draws []Draw) ([]int64, error)
 		return ids, nil
 	}
 
-	stage := staging{device: d}
-	defer stage.free()
-	request.Values.Buffer = stage.array(values)
-	request.TopK = stage.bytes(column(draws, func(d Draw) int32 { return d.TopK }))
-	request.TopP = stage.bytes(column(draws, func(d Draw) float32 { return d.TopP }))
-	request.Seeds = stage.bytes(column(draws, func(d Draw) uint64 { return d.Seed }))
-	request.Positions = stage.bytes(column(draws, func(d Draw) uint64 { return d.Position }))
-	if logits {
-		request.MinP = stage.bytes(column(draws, func(d Draw) float32 { return d.MinP }))
-		request.Temperatures = stage.bytes(column(draws, func(d Draw) float32 { return d.Temperature }))
+	stage := backend.Staging{Backend: backend.Of(d)}
+	defer stage.Free()
+	switch values := values.(type) {
+	case *Buffer:
+		request.Values.Buffer, stage.Err = values.on(d)
+	case *tensor.Dense:
+		if values.Dtype() == tensor.Uint16 {
+			request.Values.Buffer = stage.Put(dtype.Bytes(rowMajor(values, values.Uint16s())))
+		} else {
+			request.Values.Buffer = stage.Put(dtype.Bytes(rowMajor(values, values.Float32s())))
+		}
+	default:
+		return nil, fmt.Errorf("the values must be a *tensor.Dense or a *kernels.Buffer, not a %T", values)
 	}
-	request.IDs = stage.bytes(dtype.Bytes(ids))
-	if stage.err != nil {
-		return nil, stage.err
+	request.TopK = stage.Put(column(draws, func(d Draw) int32 { return d.TopK }))
+	request.TopP = stage.Put(column(draws, func(d Draw) float32 { return d.TopP }))
+	request.Seeds = stage.Put(column(draws, func(d Draw) uint64 { return d.Seed }))
+	request.Positions = stage.Put(column(draws, func(d Draw) uint64 { return d.Position }))
+	if logits {
+		request.MinP = stage.Put(column(draws, func(d Draw) float32 { return d.MinP }))
+		request.Temperatures = stage.Put(column(draws, func(d Draw) float32 { return d.Temperature }))
+	}
+	request.IDs = stage.Put(dtype.Bytes(ids))
+	if stage.Err != nil {
+		return nil, stage.Err
 	}
 	if err := backend.Of(d).Sample(request); err != nil {
 		return nil, err
@@ -147,47 +158,6 @@ func badRows(ids []int64, logits bool) error {
 		return fmt.Errorf("rows %v cannot be sampled: %s", rows, rule)
 	}
 	return fmt.Errorf("rows %v and %d more cannot be sampled: %s", rows[:named], len(rows)-named, rule)
-}
-
-// staging puts host data within a device's reach for one call. It keeps the first
-// error and does nothing after it.
-type staging struct {
-	device *Device
-	copies []backend.Buffer
-	err    error
-}
-
-func (s *staging) free() {
-	for _, memory := range s.copies {
-		memory.Free()
-	}
-}
-
-func (s *staging) bytes(data []byte) (memory backend.Buffer) {
-	if host, ok := backend.Of(s.device).(backend.Host); ok {
-		return host.Wrap(data)
-	}
-	if s.err == nil {
-		if memory, s.err = upload(backend.Of(s.device), data); s.err == nil {
-			s.copies = append(s.copies, memory)
-		}
-	}
-	return memory
-}
-
-func (s *staging) array(values Array) (memory backend.Buffer) {
-	switch values := values.(type) {
-	case *Buffer:
-		memory, s.err = values.on(s.device)
-	case *tensor.Dense:
-		if values.Dtype() == tensor.Uint16 {
-			return s.bytes(dtype.Bytes(rowMajor(values, values.Uint16s())))
-		}
-		return s.bytes(dtype.Bytes(rowMajor(values, values.Float32s())))
-	default:
-		s.err = fmt.Errorf("the values must be a *tensor.Dense or a *kernels.Buffer, not a %T", values)
-	}
-	return memory
 }
 
 // rowMajor returns a matrix's elements in order. Only a sliced or transposed one

@@ -71,3 +71,44 @@ func Optional(tensors []Tensor, index int) Tensor {
 	}
 	return Tensor{}
 }
+
+// Upload copies data to a new buffer.
+func Upload(b Backend, data []byte) (Buffer, error) {
+	buffer, err := b.Alloc(len(data))
+	if err != nil {
+		return nil, err
+	}
+	if err := buffer.Write(0, data); err != nil {
+		buffer.Free()
+		return nil, err
+	}
+	return buffer, nil
+}
+
+// Staging puts host data within a backend's reach until Free. It keeps the first
+// error and uploads nothing after it.
+type Staging struct {
+	Backend Backend
+	Err     error
+	copies  []Buffer
+}
+
+// Put returns data itself on a host, and elsewhere a copy.
+func (s *Staging) Put(data []byte) (buffer Buffer) {
+	if host, ok := s.Backend.(Host); ok {
+		return host.Wrap(data)
+	}
+	if s.Err == nil {
+		if buffer, s.Err = Upload(s.Backend, data); s.Err == nil {
+			s.copies = append(s.copies, buffer)
+		}
+	}
+	return buffer
+}
+
+// Free frees the copies.
+func (s *Staging) Free() {
+	for _, buffer := range s.copies {
+		buffer.Free()
+	}
+}

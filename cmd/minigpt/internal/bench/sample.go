@@ -37,27 +37,6 @@ type sampleRun struct {
 	*SampleInputs
 	SampleWork
 	requests []backend.Sampling
-	owned    []backend.Buffer
-	err      error
-}
-
-func upload[T dtype.Element](b backend.Backend, values []T) (backend.Buffer, error) {
-	if host, ok := b.(backend.Host); ok {
-		return host.Wrap(dtype.Bytes(values)), nil
-	}
-	buffer, err := b.Alloc(len(dtype.Bytes(values)))
-	if err != nil {
-		return nil, err
-	}
-	return buffer, buffer.Write(0, dtype.Bytes(values))
-}
-
-func (r *sampleRun) own(buffer backend.Buffer, err error) backend.Buffer {
-	if buffer != nil {
-		r.owned = append(r.owned, buffer)
-	}
-	r.err = errors.Join(r.err, err)
-	return buffer
 }
 
 // firstRow is where a call's input starts.
@@ -72,27 +51,24 @@ func (in *SampleInputs) Measure(ctx context.Context, work SampleWork) (SampleRes
 		return SampleResult{}, fmt.Errorf("the input has %d rows, too few for a batch of %d", in.device.Rows, work.Batch)
 	}
 	r := &sampleRun{SampleInputs: in, SampleWork: work}
-	defer func() {
-		for _, buffer := range r.owned {
-			buffer.Free()
-		}
-	}()
+	stage := backend.Staging{Backend: in.backend}
+	defer stage.Free()
 	k, p, seeds := make([]int32, work.Batch), make([]float32, work.Batch), make([]uint64, work.Batch)
 	for row := range work.Batch {
 		k[row], p[row], seeds[row] = int32(work.filter(row).TopK), work.filter(row).TopP, uint64(row)
 	}
 	request := backend.Sampling{
 		Values: in.device, Logits: in.logits, Advance: 1,
-		TopK: r.own(upload(in.backend, k)), TopP: r.own(upload(in.backend, p)),
-		Seeds: r.own(upload(in.backend, seeds)), Positions: r.own(in.backend.Alloc(8 * work.Batch)),
+		TopK: stage.Put(dtype.Bytes(k)), TopP: stage.Put(dtype.Bytes(p)),
+		Seeds: stage.Put(dtype.Bytes(seeds)), Positions: stage.Put(dtype.Bytes(make([]uint64, work.Batch))),
 	}
 	request.Values.Rows = work.Batch
 	for call := range calls {
-		request.Values.Offset, request.IDs = 4*r.firstRow(call)*in.device.Cols, r.own(in.backend.Alloc(8*work.Batch))
+		request.Values.Offset, request.IDs = 4*r.firstRow(call)*in.device.Cols, stage.Put(dtype.Bytes(make([]int64, work.Batch)))
 		r.requests = append(r.requests, request)
 	}
-	if r.err != nil {
-		return SampleResult{}, r.err
+	if stage.Err != nil {
+		return SampleResult{}, stage.Err
 	}
 
 	result := SampleResult{Batch: work.Batch}

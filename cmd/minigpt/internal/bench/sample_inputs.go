@@ -163,9 +163,9 @@ func newSampleInputs(b backend.Backend, values []float32, vocabulary int, logits
 		}
 		in.sorted[i] = sampling.Sort(in.row(i), weight)
 	})
-	var err error
-	in.device.Buffer, err = upload(b, values)
-	return in, err
+	stage := backend.Staging{Backend: b}
+	in.device.Buffer = stage.Put(dtype.Bytes(values))
+	return in, stage.Err
 }
 
 // Close frees the device's copy.

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -12,7 +11,9 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/minigpt-go/minigpt/cmd/minigpt/internal/repl"
 	"github.com/minigpt-go/minigpt/internal/base/human"
+	"github.com/minigpt-go/minigpt/internal/base/textfile"
 )
 
 // streams are a command's input and outputs. Results go to out; progress, timings
@@ -48,9 +49,7 @@ func (s *streams) printText(text string) error {
 
 // printJSON prints one object on a line.
 func (s *streams) printJSON(value any) error {
-	encoder := json.NewEncoder(s.out)
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
+	return textfile.NewJSONEncoder(s.out).Encode(value)
 }
 
 // printReport prints a result in one of its two forms.
@@ -66,21 +65,13 @@ func (s *streams) readInput(ctx context.Context) (string, error) {
 	if isTerminal(s.in) {
 		s.notef("Reading standard input; end it with Ctrl-D.")
 	}
-	var text strings.Builder
-	done := make(chan error, 1)
-	go func() {
-		_, err := io.Copy(&text, s.in)
-		done <- err
-	}()
-	select {
-	case <-ctx.Done():
-		return "", ctx.Err()
-	case err := <-done:
-		if err != nil {
+	return repl.Await(ctx, func() (string, error) {
+		var text strings.Builder
+		if _, err := io.Copy(&text, s.in); err != nil {
 			return "", fmt.Errorf("cannot read standard input: %w", err)
 		}
 		return text.String(), nil
-	}
+	})
 }
 
 // readPrompt returns a prompt argument, or standard input when it is "-".

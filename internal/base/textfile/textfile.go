@@ -4,6 +4,7 @@ package textfile
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
@@ -92,4 +93,11 @@ func (d *decoder) explain(rest []byte) error {
 		return fmt.Errorf("the bytes at offset %d are not UTF-16; mend the file, or pass its own --encoding", d.offset)
 	}
 	return fmt.Errorf("line %d is not %s; pass the file's own --encoding", d.lines+1, d.found.Name)
+}
+
+// NewJSONEncoder returns an encoder that leaves <, > and & as they are.
+func NewJSONEncoder(w io.Writer) *json.Encoder {
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	return encoder
 }

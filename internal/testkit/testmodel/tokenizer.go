@@ -5,6 +5,8 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+
+	"github.com/minigpt-go/minigpt/internal/text/bpe"
 )
 
 // The ids of a test tokenizer. Those below EOS are the bytes of that value.
@@ -21,10 +23,10 @@ func WriteTokenizer(dir string, pieces ...string) error {
 	type object = map[string]any
 	vocabulary := map[string]int{eosText: EOS}
 	for b := range 256 {
-		vocabulary[spell(string([]byte{byte(b)}))] = b
+		vocabulary[string(bpe.AppendSpelling(nil, string([]byte{byte(b)})))] = b
 	}
 	for i, piece := range pieces {
-		vocabulary[spell(piece)] = FirstPiece + i
+		vocabulary[string(bpe.AppendSpelling(nil, piece))] = FirstPiece + i
 	}
 	byteLevel := object{"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": true}
 	return errors.Join(
@@ -37,24 +39,6 @@ func WriteTokenizer(dir string, pieces ...string) error {
 		}),
 		writeJSON(filepath.Join(dir, "tokenizer_config.json"), object{"eos_token": eosText}),
 	)
-}
-
-// spell writes bytes in the printable alphabet of byte-level vocabularies.
-func spell(text string) string {
-	var runes []rune
-	for _, b := range []byte(text) {
-		r := rune(b)
-		switch {
-		case b <= ' ':
-			r += 256
-		case b >= 127 && b <= 160:
-			r += 289 - 127
-		case b == 173:
-			r = 323
-		}
-		runes = append(runes, r)
-	}
-	return string(runes)
 }
 
 func writeJSON(path string, value any) error {

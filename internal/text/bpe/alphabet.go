@@ -22,14 +22,15 @@ func byteAlphabet() (runes [256]rune, bytes [256 + 68]int16) {
 	return runes, bytes
 }
 
-func appendSpelling(dst []byte, token string) []byte {
+// AppendSpelling appends a token as files spell it.
+func AppendSpelling(dst []byte, token string) []byte {
 	for i := range len(token) {
 		dst = utf8.AppendRune(dst, runeOfByte[token[i]])
 	}
 	return dst
 }
 
-// appendUnspelled undoes appendSpelling. A token with a character outside the
+// appendUnspelled undoes AppendSpelling. A token with a character outside the
 // alphabet stands for its own text.
 func appendUnspelled(dst, spelling []byte) []byte {
 	start := len(dst)

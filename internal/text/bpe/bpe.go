@@ -78,7 +78,7 @@ func (m *merger) appendIDs(ids []int32, piece string) ([]int32, error) {
 		return nil, fmt.Errorf("the text has an unbroken run of %d bytes: split it into runs of less than 2 GiB", len(piece))
 	}
 	if m.wholeTokens != nil {
-		m.spelling = appendSpelling(m.spelling[:0], piece)
+		m.spelling = AppendSpelling(m.spelling[:0], piece)
 		if id := m.wholeTokens.id(m.spelling); id != noToken {
 			return append(ids, id), nil
 		}

@@ -19,13 +19,6 @@ import (
 )
 
 const (
-	tokenizerFile     = tokenizerfiles.Main
-	configFile        = tokenizerfiles.Config
-	specialTokensFile = tokenizerfiles.SpecialTokens
-	addedTokensFile   = tokenizerfiles.AddedTokens
-	vocabularyFile    = tokenizerfiles.Vocabulary
-	mergesFile        = tokenizerfiles.Merges
-
 	maxCompanionBytes = 32 << 20 // all the files beside tokenizer.json together
 	endOfText         = "<|endoftext|>"
 )
@@ -36,17 +29,17 @@ func Open(dir string) (*Tokenizer, error) {
 		return nil, err
 	}
 	var t *Tokenizer
-	path := filepath.Join(dir, tokenizerFile)
+	path := filepath.Join(dir, tokenizerfiles.Main)
 	text, err := readFile(path, maxFileBytes)
 	switch {
 	case err == nil:
-		files[tokenizerFile] = text
+		files[tokenizerfiles.Main] = text
 		if t, err = parse(text); err != nil {
 			return nil, fmt.Errorf("%s: %w", path, err)
 		}
 	case !errors.Is(err, fs.ErrNotExist):
 		return nil, err
-	case files[vocabularyFile] != "" && files[mergesFile] != "":
+	case files[tokenizerfiles.Vocabulary] != "" && files[tokenizerfiles.Merges] != "":
 		if t, err = openLegacy(dir, files); err != nil {
 			return nil, err
 		}
@@ -141,7 +134,7 @@ func (t *Tokenizer) setRoles(dir string) error {
 		BOS tokenName `json:"bos_token"`
 		EOS tokenName `json:"eos_token"`
 	}
-	for _, file := range []string{specialTokensFile, configFile} { // the later one wins
+	for _, file := range []string{tokenizerfiles.SpecialTokens, tokenizerfiles.Config} { // the later one wins
 		if err := decodeFile(dir, t.files, file, &names); err != nil {
 			return err
 		}
@@ -167,19 +160,15 @@ func (t *Tokenizer) setRoles(dir string) error {
 
 func (t *Tokenizer) Save(dir string) error {
 	files := maps.Clone(t.files)
-	if _, ok := files[configFile]; !ok {
-		files[configFile] = t.configJSON()
+	if _, ok := files[tokenizerfiles.Config]; !ok {
+		files[tokenizerfiles.Config] = t.configJSON()
 	}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		path := filepath.Join(dir, name)
 		if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 			return err
 		}
-		err := atomicfile.Write(path, func(w io.Writer) error {
-			_, err := io.WriteString(w, files[name])
-			return err
-		})
-		if err != nil {
+		if err := atomicfile.WriteBytes(path, []byte(files[name])); err != nil {
 			return err
 		}
 	}

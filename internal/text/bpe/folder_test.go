@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/minigpt-go/minigpt/internal/format/tokenizerfiles"
 )
 
 func savedFiles(t *testing.T, tok *Tokenizer) map[string]string {
@@ -49,9 +51,9 @@ func TestTrainedFormat(t *testing.T) {
 
 func TestSaveKeepsOpenedFilesWhole(t *testing.T) {
 	want := map[string]string{
-		tokenizerFile:                          smallFile,
-		configFile:                             `{"chat_template": "{{ x }}", "unknown": 1}`,
-		specialTokensFile:                      `{}`,
+		tokenizerfiles.Main:                    smallFile,
+		tokenizerfiles.Config:                  `{"chat_template": "{{ x }}", "unknown": 1}`,
+		tokenizerfiles.SpecialTokens:           `{}`,
 		"chat_template.jinja":                  "{{ y }}",
 		"additional_chat_templates/tool.jinja": "{{ z }}",
 	}
@@ -74,12 +76,12 @@ func TestBOSAndEOS(t *testing.T) {
 		files    map[string]string
 		bos, eos int32
 	}{
-		{map[string]string{tokenizerFile: smallFile}, noToken, noToken},
-		{map[string]string{tokenizerFile: templated}, 4, noToken},
-		{map[string]string{tokenizerFile: likeGPT2, configFile: `{}`}, 4, 4},
-		{map[string]string{tokenizerFile: likeGPT2, configFile: `{"bos_token": null}`}, noToken, 4},
-		{map[string]string{tokenizerFile: smallFile, configFile: `{"bos_token": {"content": "<s>"}, "eos_token": "b"}`}, 4, 1},
-		{map[string]string{tokenizerFile: smallFile, configFile: `{"eos_token": "b"}`, specialTokensFile: `{"bos_token": "a", "eos_token": "a"}`}, 0, 1},
+		{map[string]string{tokenizerfiles.Main: smallFile}, noToken, noToken},
+		{map[string]string{tokenizerfiles.Main: templated}, 4, noToken},
+		{map[string]string{tokenizerfiles.Main: likeGPT2, tokenizerfiles.Config: `{}`}, 4, 4},
+		{map[string]string{tokenizerfiles.Main: likeGPT2, tokenizerfiles.Config: `{"bos_token": null}`}, noToken, 4},
+		{map[string]string{tokenizerfiles.Main: smallFile, tokenizerfiles.Config: `{"bos_token": {"content": "<s>"}, "eos_token": "b"}`}, 4, 1},
+		{map[string]string{tokenizerfiles.Main: smallFile, tokenizerfiles.Config: `{"eos_token": "b"}`, tokenizerfiles.SpecialTokens: `{"bos_token": "a", "eos_token": "a"}`}, 0, 1},
 	} {
 		opened := must(Open(folderOf(t, c.files)))
 		for _, tok := range []*Tokenizer{opened, must(Open(folderOf(t, savedFiles(t, opened))))} {
@@ -100,15 +102,15 @@ func TestLegacyFoldersOpen(t *testing.T) {
 			added[len(g.Vocab)+i] = token
 		}
 		tok := must(Open(folderOf(t, map[string]string{
-			vocabularyFile: toJSON(g.Vocab),
-			mergesFile:     "#version: 0.2\r\n" + strings.Join(g.spacedMerges(), "\r\n"),
-			configFile:     toJSON(object{"tokenizer_class": class, "added_tokens_decoder": added}),
+			tokenizerfiles.Vocabulary: toJSON(g.Vocab),
+			tokenizerfiles.Merges:     "#version: 0.2\r\n" + strings.Join(g.spacedMerges(), "\r\n"),
+			tokenizerfiles.Config:     toJSON(object{"tokenizer_class": class, "added_tokens_decoder": added}),
 		})))
 		for i, text := range g.Texts {
 			checkIDs(t, tok, must(tok.Encode(text)), g.Variants[variant].IDs[i])
 		}
 	}
-	bare := must(Open(folderOf(t, map[string]string{vocabularyFile: `{"#": 0, "##": 1, "<|endoftext|>": 2}`, mergesFile: "# #\n"})))
+	bare := must(Open(folderOf(t, map[string]string{tokenizerfiles.Vocabulary: `{"#": 0, "##": 1, "<|endoftext|>": 2}`, tokenizerfiles.Merges: "# #\n"})))
 	reopened := must(Open(folderOf(t, savedFiles(t, bare))))
 	checkIDs(t, reopened, must(reopened.Encode("###"+endOfText)), []int32{1, 0, 2})
 }
@@ -120,29 +122,29 @@ func TestBadFolders(t *testing.T) {
 		}
 	}
 	legacy := func(name, text string) map[string]string {
-		files := map[string]string{vocabularyFile: `{"a": 0, "aa": 1}`, mergesFile: "a a"}
+		files := map[string]string{tokenizerfiles.Vocabulary: `{"a": 0, "aa": 1}`, tokenizerfiles.Merges: "a a"}
 		files[name] = text
 		return files
 	}
 	for want, files := range map[string]map[string]string{
-		"tokenizer.json: the file is damaged":        {tokenizerFile: ""},
-		"tokenizer_config.json: the file is damaged": {tokenizerFile: smallFile, configFile: "{"},
-		`"</s>" as BOS or EOS`:                       {tokenizerFile: smallFile, configFile: `{"eos_token": "</s>"}`},
-		"not a regular file":                         {tokenizerFile + "/x": ""},
+		"tokenizer.json: the file is damaged":        {tokenizerfiles.Main: ""},
+		"tokenizer_config.json: the file is damaged": {tokenizerfiles.Main: smallFile, tokenizerfiles.Config: "{"},
+		`"</s>" as BOS or EOS`:                       {tokenizerfiles.Main: smallFile, tokenizerfiles.Config: `{"eos_token": "</s>"}`},
+		"not a regular file":                         {tokenizerfiles.Main + "/x": ""},
 		"SentencePiece":                              {"tokenizer.model": "x"},
-		"vocab.json: the file is damaged":            legacy(vocabularyFile, "{"),
-		"merges.txt: the file is damaged":            legacy(mergesFile, "a b"),
-		"RobertaTokenizer":                           legacy(configFile, `{"tokenizer_class": "RobertaTokenizer"}`),
-		"add_bos_token":                              legacy(configFile, `{"add_bos_token": true}`),
-		addedTokensFile:                              legacy(addedTokensFile, `{"x": 2}`),
+		"vocab.json: the file is damaged":            legacy(tokenizerfiles.Vocabulary, "{"),
+		"merges.txt: the file is damaged":            legacy(tokenizerfiles.Merges, "a b"),
+		"RobertaTokenizer":                           legacy(tokenizerfiles.Config, `{"tokenizer_class": "RobertaTokenizer"}`),
+		"add_bos_token":                              legacy(tokenizerfiles.Config, `{"add_bos_token": true}`),
+		tokenizerfiles.AddedTokens:                   legacy(tokenizerfiles.AddedTokens, `{"x": 2}`),
 	} {
 		_, err := Open(folderOf(t, files))
 		if checkError(t, err, want); errors.Is(err, fs.ErrNotExist) {
 			t.Errorf("%v passes for a folder without a tokenizer", err)
 		}
 	}
-	dir := folderOf(t, map[string]string{tokenizerFile: ""})
-	if err := os.Truncate(filepath.Join(dir, tokenizerFile), maxFileBytes+1); err != nil {
+	dir := folderOf(t, map[string]string{tokenizerfiles.Main: ""})
+	if err := os.Truncate(filepath.Join(dir, tokenizerfiles.Main), maxFileBytes+1); err != nil {
 		t.Fatal(err)
 	}
 	_, err := Open(dir)
@@ -151,7 +153,7 @@ func TestBadFolders(t *testing.T) {
 
 func TestByteOrderMarksAreDropped(t *testing.T) {
 	want := filesIn(t, "../../../tokenizer/testdata/trained")
-	for _, name := range []string{tokenizerFile, configFile} {
+	for _, name := range []string{tokenizerfiles.Main, tokenizerfiles.Config} {
 		files := maps.Clone(want)
 		files[name] = "\ufeff" + files[name]
 		if tok, err := Open(folderOf(t, files)); err != nil || !maps.Equal(tok.Files(), want) {

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/minigpt-go/minigpt/internal/format/tokenizerfiles"
 )
 
 // legacyConfig is what tokenizer_config.json says about a vocab.json and a merges.txt.
@@ -22,26 +24,26 @@ type legacyConfig struct {
 // how text is split; that follows from the class, GPT-2's unless one is named.
 func openLegacy(dir string, files map[string]string) (*Tokenizer, error) {
 	var config legacyConfig
-	if err := decodeFile(dir, files, configFile, &config); err != nil {
+	if err := decodeFile(dir, files, tokenizerfiles.Config, &config); err != nil {
 		return nil, err
 	}
 	d, err := config.definition(files)
 	if err != nil {
 		return nil, fmt.Errorf("%s has no tokenizer.json, and its vocab.json cannot stand in for one because of %w: save the tokenizer again with transformers", dir, err)
 	}
-	s := &scanner{text: files[vocabularyFile]}
+	s := &scanner{text: files[tokenizerfiles.Vocabulary]}
 	d.readVocabulary(s)
 	if s.expectEnd(); s.err != nil {
-		return nil, fmt.Errorf("%s: %w", filepath.Join(dir, vocabularyFile), s.err)
+		return nil, fmt.Errorf("%s: %w", filepath.Join(dir, tokenizerfiles.Vocabulary), s.err)
 	}
-	for line := range strings.Lines(files[mergesFile]) {
+	for line := range strings.Lines(files[tokenizerfiles.Merges]) {
 		line = strings.TrimRight(line, "\r\n")
 		if line == "" || strings.HasPrefix(line, "#version") {
 			continue
 		}
 		left, right, _ := strings.Cut(line, " ")
 		if err := d.addMerge(left, right); err != nil {
-			return nil, fmt.Errorf("%s: %w", filepath.Join(dir, mergesFile), err)
+			return nil, fmt.Errorf("%s: %w", filepath.Join(dir, tokenizerfiles.Merges), err)
 		}
 	}
 	if id := d.vocabulary.id([]byte(endOfText)); id != noToken && len(d.added) == 0 {
@@ -51,8 +53,8 @@ func openLegacy(dir string, files map[string]string) (*Tokenizer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the tokenizer in %s: %w", dir, err)
 	}
-	if _, ok := files[configFile]; !ok { // Save's own would name a class that needs tokenizer.json
-		files[configFile] = `{"tokenizer_class": "GPT2Tokenizer"}` + "\n"
+	if _, ok := files[tokenizerfiles.Config]; !ok { // Save's own would name a class that needs tokenizer.json
+		files[tokenizerfiles.Config] = `{"tokenizer_class": "GPT2Tokenizer"}` + "\n"
 	}
 	return t, nil
 }
@@ -73,8 +75,8 @@ func (c legacyConfig) definition(files map[string]string) (*definition, error) {
 	if c.AddBOS {
 		return nil, errors.New("add_bos_token")
 	}
-	if _, ok := files[addedTokensFile]; ok && len(c.Added) == 0 { // it does not say which are special
-		return nil, errors.New(addedTokensFile)
+	if _, ok := files[tokenizerfiles.AddedTokens]; ok && len(c.Added) == 0 { // it does not say which are special
+		return nil, errors.New(tokenizerfiles.AddedTokens)
 	}
 	for _, id := range slices.Sorted(maps.Keys(c.Added)) {
 		token := c.Added[id]

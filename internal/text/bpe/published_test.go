@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
+	"github.com/minigpt-go/minigpt/internal/format/tokenizerfiles"
 	"github.com/minigpt-go/minigpt/internal/testkit/testenv"
 )
 
@@ -26,7 +27,7 @@ func publishedFolder(t testing.TB, name string) string {
 	t.Helper()
 	source, ok := map[string][3]string{
 		"llama3": {"llama-3.2-1b-instruct", "encoder.json", "vocab.bpe"},
-		"qwen2":  {"qwen2.5-0.5b-instruct", vocabularyFile, mergesFile},
+		"qwen2":  {"qwen2.5-0.5b-instruct", tokenizerfiles.Vocabulary, tokenizerfiles.Merges},
 	}[name]
 	if !ok {
 		return filepath.Join(testenv.Models(t), name)
@@ -41,7 +42,7 @@ func publishedFolder(t testing.TB, name string) string {
 		}
 	}
 	var config legacyConfig
-	readJSON(t, filepath.Join(dir, configFile), &config)
+	readJSON(t, filepath.Join(dir, tokenizerfiles.Config), &config)
 	var added []AddedToken
 	for _, id := range slices.Sorted(maps.Keys(config.Added)) {
 		token := config.Added[id]
@@ -55,8 +56,8 @@ func publishedFolder(t testing.TB, name string) string {
 		template["special_tokens"].(object)["<s>"].(object)["ids"] = []int{128000}
 	}
 	return folderOf(t, map[string]string{
-		tokenizerFile: string(must(json.MarshalIndent(file, "", "  "))),
-		configFile:    string(must(os.ReadFile(filepath.Join(dir, configFile)))),
+		tokenizerfiles.Main:   string(must(json.MarshalIndent(file, "", "  "))),
+		tokenizerfiles.Config: string(must(os.ReadFile(filepath.Join(dir, tokenizerfiles.Config)))),
 	})
 }
 
@@ -164,7 +165,7 @@ func TestEveryFeatureEqualsTheReference(t *testing.T) {
 	texts := []string{mixedText(11, 100_000, "<s>", "<tool>", "<l>", "<r>", "<w>", "<a>", "bc", "<e", "<é>", ">")}
 	for name := range g.Variants {
 		t.Run(name, func(t *testing.T) {
-			dir := folderOf(t, map[string]string{tokenizerFile: toJSON(g.file(name))})
+			dir := folderOf(t, map[string]string{tokenizerfiles.Main: toJSON(g.file(name))})
 			checkReference(t, must(Open(dir)), texts, dir)
 		})
 	}
@@ -179,7 +180,7 @@ func TestNormalisingEveryCharacterEqualsTheReference(t *testing.T) {
 		}
 	}
 	file := strings.Replace(trainedJSON(nil), `"normalizer": null`, `"normalizer": {"type": "NFC"}`, 1)
-	dir := folderOf(t, map[string]string{tokenizerFile: file})
+	dir := folderOf(t, map[string]string{tokenizerfiles.Main: file})
 	checkReference(t, must(Open(dir)), []string{text.String()}, dir)
 }
 

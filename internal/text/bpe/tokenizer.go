@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/minigpt-go/minigpt/internal/format/tokenizerfiles"
 )
 
 // Tokenizer must have no exported field, which the public type would share.
@@ -94,7 +96,7 @@ func (t *Tokenizer) AddedTokens() []AddedToken {
 
 // Definition is the text that decides the ids.
 func (t *Tokenizer) Definition() string {
-	if text, ok := t.files[tokenizerFile]; ok {
+	if text, ok := t.files[tokenizerfiles.Main]; ok {
 		return text
 	}
 	return fmt.Sprintf("%q", t.files) // in the order of the names
@@ -103,9 +105,9 @@ func (t *Tokenizer) Definition() string {
 // KeepVocabulary drops the configuration and chat templates, so that Save writes the
 // tokenizer as it does a trained one. It fails if there is no tokenizer.json.
 func (t *Tokenizer) KeepVocabulary() bool {
-	text, ok := t.files[tokenizerFile]
+	text, ok := t.files[tokenizerfiles.Main]
 	if ok {
-		t.files = map[string]string{tokenizerFile: text}
+		t.files = map[string]string{tokenizerfiles.Main: text}
 	}
 	return ok
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/minigpt-go/minigpt/internal/format/tokenizerfiles"
 )
 
 const (
@@ -43,7 +45,7 @@ func FromTrained(text string) (*Tokenizer, error) {
 		return nil, fmt.Errorf("the trained tokenizer: %w", err)
 	}
 	t.bos, t.eos = int32(t.Size()-1), int32(t.Size()-1)
-	t.files = map[string]string{tokenizerFile: text}
+	t.files = map[string]string{tokenizerfiles.Main: text}
 	return t, nil
 }
 

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/minigpt-go/minigpt/internal/format/tokenizerfiles"
 )
 
 // bruteForceTrain counts every pair afresh for each merge, and returns the new tokens.
@@ -69,7 +71,7 @@ func TestTrainingIgnoresOrderAndThreads(t *testing.T) {
 	a, b := mixedText(5, parallelPartBytes+9999), mixedText(6, 9999)
 	first := trained(t, 1000, a, b)
 	runtime.GOMAXPROCS(3)
-	if second := trained(t, 1000, b, a); first.Size() != 1000 || first.files[tokenizerFile] != second.files[tokenizerFile] {
+	if second := trained(t, 1000, b, a); first.Size() != 1000 || first.files[tokenizerfiles.Main] != second.files[tokenizerfiles.Main] {
 		t.Errorf("the two tokenizers differ, or their size is %d", first.Size())
 	}
 }

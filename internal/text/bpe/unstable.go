@@ -1,8 +1,6 @@
 package bpe
 
-import (
-	"unicode/utf8"
-)
+import "github.com/minigpt-go/minigpt/internal/base/human"
 
 // continuations has one of each kind of character that can move a cut before
 // it: the classes, the line end, and the letters that finish 'll and 're.
@@ -42,11 +40,7 @@ func (t *Tokenizer) SplitPrompt(text string) (stable []int32, unstable string, e
 // stablePreTokens returns the pre-tokens, short of the last, that text starts
 // with however it goes on.
 func (t *Tokenizer) stablePreTokens(text string) ([]string, error) {
-	for i := max(0, len(text)-utf8.UTFMax+1); i < len(text); i++ {
-		if !utf8.FullRuneInString(text[i:]) { // it could become any kind of character
-			text = text[:i]
-		}
-	}
+	text = text[:human.WholeCharacters(text)] // the rest could become any kind of character
 	stable, err := appendPreTokens(nil, text, t.splitters)
 	if err != nil || len(stable) == 0 {
 		return nil, err

@@ -2,10 +2,11 @@ package bpe
 
 import (
 	"bytes"
-	"encoding/json"
 	"fmt"
 	"strconv"
 	"strings"
+
+	"github.com/minigpt-go/minigpt/internal/base/textfile"
 )
 
 // The pre-tokenizer is GPT-2's, so that a reader which goes by the model's
@@ -68,9 +69,7 @@ func (t *Tokenizer) configJSON() string {
 			return []byte("null")
 		}
 		var quoted bytes.Buffer
-		encoder := json.NewEncoder(&quoted)
-		encoder.SetEscapeHTML(false)
-		_ = encoder.Encode(text) // a string always encodes
+		_ = textfile.NewJSONEncoder(&quoted).Encode(text) // a string always encodes
 		return bytes.TrimSpace(quoted.Bytes())
 	}
 	return fmt.Sprintf(`{

@@ -105,7 +105,7 @@ func (e *Editor) Read(ctx context.Context) (string, error) {
 		return "", fmt.Errorf("cannot use the terminal: %w", err)
 	}
 	for {
-		entry, err := await(ctx, e.shell.Readline)
+		entry, err := Await(ctx, e.shell.Readline)
 		if ctx.Err() != nil {
 			// The abandoned Readline cannot tidy up after itself.
 			_ = term.Restore(terminal, state)

@@ -63,7 +63,7 @@ func NewLines(r io.Reader, prompts io.Writer) *Lines {
 // Read implements [Input].
 func (l *Lines) Read(ctx context.Context) (string, error) {
 	fmt.Fprint(l.prompts, prompt)
-	return await(ctx, l.next)
+	return Await(ctx, l.next)
 }
 
 func (l *Lines) next() (string, error) {
@@ -96,9 +96,9 @@ func (l *Lines) next() (string, error) {
 	return "", io.EOF
 }
 
-// await returns what read does, unless ctx ends first. A blocked read cannot be
+// Await returns what read does, unless ctx ends first. A blocked read cannot be
 // cancelled, so its source is then of no further use.
-func await(ctx context.Context, read func() (string, error)) (string, error) {
+func Await(ctx context.Context, read func() (string, error)) (string, error) {
 	var entry string
 	done := make(chan error, 1)
 	go func() {

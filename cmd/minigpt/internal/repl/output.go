@@ -1,11 +1,11 @@
 package repl
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 
 	"github.com/minigpt-go/minigpt/internal/base/human"
+	"github.com/minigpt-go/minigpt/internal/base/textfile"
 )
 
 // Output says where a Session writes, and how.
@@ -62,9 +62,7 @@ func (p *printer) result(value any, text string) error {
 	if p.text("", text); !p.JSON {
 		return p.failure
 	}
-	encoder := json.NewEncoder(p)
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
+	return textfile.NewJSONEncoder(p).Encode(value)
 }
 
 func (p *printer) notef(format string, args ...any) { p.note(faint, format, args) }

@@ -69,8 +69,7 @@ func (s *Session) save(_ context.Context, argument string) error {
 		return fmt.Errorf("%w; it was left alone, so choose another name", err)
 	}
 	err = atomicfile.Write(path, func(w io.Writer) error {
-		encoder := json.NewEncoder(w)
-		encoder.SetEscapeHTML(false)
+		encoder := textfile.NewJSONEncoder(w)
 		encoder.SetIndent("", "  ")
 		return encoder.Encode(s.transcript())
 	})

@@ -1,11 +1,11 @@
 package treeview
 
 import (
-	"encoding/json"
 	"io"
 	"math"
 
 	"github.com/minigpt-go/minigpt/inference"
+	"github.com/minigpt-go/minigpt/internal/base/textfile"
 )
 
 type jsonTree struct {
@@ -41,9 +41,7 @@ func JSON(w io.Writer, tree *inference.Tree) error {
 		leaf.TokenIDs = append([]int32{}, leaf.TokenIDs...)
 		report.Leaves = append(report.Leaves, jsonLeaf(leaf))
 	}
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(report)
+	return textfile.NewJSONEncoder(w).Encode(report)
 }
 
 func newJSONNode(n *inference.TreeNode, held string) jsonNode {

@@ -30,6 +30,7 @@ type benchGenerateReport struct {
 
 func newBenchGenerateCommand(s *streams) *cobra.Command {
 	var o benchGenerateOptions
+	o.model.weightsOnly = true
 	cmd := &cobra.Command{
 		Use:   "generate",
 		Short: "Measure prefill and decoding speed",
@@ -58,7 +59,7 @@ func runBenchGenerate(ctx context.Context, s *streams, o *benchGenerateOptions) 
 	if o.Batch < 1 || o.Batch > maxBenchBatch {
 		return usageErrorf("--batch must be from 1 to %d, not %d", maxBenchBatch, o.Batch)
 	}
-	m, err := o.load(ctx, s, o.model.openWeights)
+	m, err := o.load(ctx, s, o.model.open)
 	if err != nil {
 		return err
 	}

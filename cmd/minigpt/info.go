@@ -47,6 +47,7 @@ type modelShape struct {
 
 func newInfoCommand(s *streams) *cobra.Command {
 	var o infoOptions
+	o.model.weightsOnly = true
 	cmd := &cobra.Command{
 		Use:     "info",
 		Short:   "Show a model's shape and size, and the device in use",
@@ -72,7 +73,7 @@ func runInfo(ctx context.Context, s *streams, o *infoOptions) error {
 		Device: info.Name, Hardware: info.Description, Threads: info.Threads,
 	}
 	if _, noRun := newestRun(runsFolder); o.model.name != "" || noRun == nil {
-		m, err := o.model.openWeights(ctx, s)
+		m, err := o.model.open(ctx, s)
 		if err != nil {
 			return err
 		}

@@ -25,8 +25,8 @@ const runsFolder = "runs"
 type modelFlags struct {
 	name    string
 	options model.Options
-	// tokenizerOnly keeps folder from downloading weights.
-	tokenizerOnly bool
+	// tokenizerOnly keeps folder from downloading weights, and weightsOnly keeps open from needing a tokenizer.
+	tokenizerOnly, weightsOnly bool
 }
 
 // register adds -m to a command that does not compute.
@@ -96,26 +96,17 @@ func newestRun(root string) (string, error) {
 type openedModel struct {
 	*model.Model
 	dir string
-	// tokenizer is nil after openWeights.
+	// tokenizer is nil with weightsOnly.
 	tokenizer *tokenizer.Tokenizer
 }
 
-// openWeights opens the model without its tokenizer.
-func (f *modelFlags) openWeights(ctx context.Context, s *streams) (*openedModel, error) {
-	return f.openParts(ctx, s, false)
-}
-
-// open opens the model and its tokenizer.
+// open opens the model and, unless weightsOnly is set, its tokenizer.
 func (f *modelFlags) open(ctx context.Context, s *streams) (*openedModel, error) {
-	return f.openParts(ctx, s, true)
-}
-
-func (f *modelFlags) openParts(ctx context.Context, s *streams, withTokenizer bool) (*openedModel, error) {
 	if _, err := dtype.ParseConversion(f.options.Weights); err != nil {
 		return nil, usageErrorf("--weights %w", err)
 	}
 	needed := model.FetchOptions{ConfigOnly: f.options.RandomWeights}
-	if withTokenizer {
+	if !f.weightsOnly {
 		needed.BeforeWeights = checkTokenizer
 	}
 	dir, err := f.find(ctx, s, needed)
@@ -126,7 +117,7 @@ func (f *modelFlags) openParts(ctx context.Context, s *streams, withTokenizer bo
 	if opened.Model, err = model.Open(dir, f.options); err != nil {
 		return nil, err
 	}
-	if withTokenizer {
+	if !f.weightsOnly {
 		if opened.tokenizer, err = tokenizer.Open(dir); err != nil {
 			_ = opened.Close()
 			return nil, err

@@ -33,24 +33,20 @@ func (b *buffer) Bytes() []byte { return b.data }
 func (b *buffer) Free() { b.data = nil }
 
 func (b *buffer) Write(offset int, src []byte) error {
-	if err := b.checkRange(offset, len(src)); err != nil {
-		return err
-	}
-	copy(b.data[offset:], src)
-	return nil
+	dst, err := b.slice(offset, len(src))
+	copy(dst, src)
+	return err
 }
 
 func (b *buffer) Read(offset int, dst []byte) error {
-	if err := b.checkRange(offset, len(dst)); err != nil {
-		return err
-	}
-	copy(dst, b.data[offset:])
-	return nil
+	src, err := b.slice(offset, len(dst))
+	copy(dst, src)
+	return err
 }
 
-func (b *buffer) checkRange(offset, size int) error {
+func (b *buffer) slice(offset, size int) ([]byte, error) {
 	if offset < 0 || size > len(b.data)-offset {
-		return fmt.Errorf("%d bytes at offset %d lie outside a buffer of %d", size, offset, len(b.data))
+		return nil, fmt.Errorf("%d bytes at offset %d lie outside a buffer of %d", size, offset, len(b.data))
 	}
-	return nil
+	return b.data[offset:][:size], nil
 }

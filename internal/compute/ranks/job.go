@@ -33,7 +33,7 @@ type Job struct {
 
 // Join connects this process to the other ranks, if a launcher started any. The caller must Leave.
 func Join() (*Job, error) {
-	launch := findLaunch()
+	launch := firstSet(sizeVariables)
 	if launch.variable == "" {
 		return &Job{}, nil
 	}
@@ -42,7 +42,7 @@ func Join() (*Job, error) {
 		return &Job{}, err
 	}
 	job := newJob(link, rank, size)
-	return job, job.countNeighbours(whereabouts())
+	return job, job.countNeighbours(cpuAffinity())
 }
 
 func newJob(link link, rank, size int) *Job {

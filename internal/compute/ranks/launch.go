@@ -29,8 +29,6 @@ func firstSet(variables []string) launch {
 	return launch{}
 }
 
-func findLaunch() launch { return firstSet(sizeVariables) }
-
 // apart is the error of processes that were started together but cannot reach each other.
 func (l launch) apart(reason string) error {
 	return fmt.Errorf("this process is one of %d (says %s), but %s; or, to train separate runs, unset that variable and give each its own --out",
@@ -40,8 +38,8 @@ func (l launch) apart(reason string) error {
 // LocalRank is this process's number among those that a launcher started on its host, or 0.
 func LocalRank() int { return firstSet(localRankVariables).number }
 
-// whereabouts is equal for ranks that compete for the same cores.
-func whereabouts() string {
+// cpuAffinity is equal for ranks that compete for the same cores.
+func cpuAffinity() string {
 	host, _ := os.Hostname()
 	status, _ := os.ReadFile("/proc/self/status") // elsewhere than on Linux, nothing is bound
 	return host + " " + string(regexp.MustCompile(`Cpus_allowed_list:.*`).Find(status))

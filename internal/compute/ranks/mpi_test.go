@@ -18,7 +18,7 @@ import (
 // No rank calls Wait until it has seen the sums, so they must have been made beside it.
 func TestMPISumsBucketsInTheBackground(t *testing.T) {
 	const size, count = 3, 1 << 20
-	if findLaunch().variable == "" {
+	if firstSet(sizeVariables).variable == "" {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
 		launcher := exec.CommandContext(ctx, "mpirun", "--oversubscribe", "--allow-run-as-root", "-n", "3", os.Args[0], "-test.run=^"+t.Name()+"$")

@@ -69,10 +69,7 @@ func makeParents(paths ...string) error {
 	return nil
 }
 
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
-}
+func exists(path string) bool { return sizeOf(path) >= 0 }
 
 // sizeOf is -1 for a file that is not there.
 func sizeOf(path string) int64 {

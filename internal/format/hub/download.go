@@ -169,7 +169,7 @@ func (t *transfer) seekTo(response *http.Response) error {
 		if strings.HasPrefix(response.Header.Get("Content-Range"), fmt.Sprintf("bytes %d-", t.done)) {
 			return nil
 		}
-		failure = passingError{error: client.notAHub("the wrong part of a file")}
+		failure = transientError{error: client.notAHub("the wrong part of a file")}
 	default:
 		return client.refusal(t.snapshot.id, response)
 	}

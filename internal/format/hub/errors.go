@@ -27,13 +27,13 @@ func explain(kind error, format string, args ...any) error {
 	return explainedError{kind, fmt.Sprintf(format, args...)}
 }
 
-// passingError is a failure that is worth another try, after at least wait.
-type passingError struct {
+// transientError is a failure that is worth another try, after at least wait.
+type transientError struct {
 	error
 	wait time.Duration
 }
 
-func (e passingError) Unwrap() error { return e.error }
+func (e transientError) Unwrap() error { return e.error }
 
 func silence(timeout time.Duration) error { return fmt.Errorf("nothing came for %v", timeout) }
 
@@ -48,7 +48,7 @@ func (c *Client) unreachable(ctx context.Context, err error) error {
 	if _, lasting := errors.AsType[*tls.CertificateVerificationError](err); lasting {
 		return err
 	}
-	return passingError{error: err}
+	return transientError{error: err}
 }
 
 func (c *Client) notAHub(what string) error {
@@ -85,7 +85,7 @@ func (c *Client) refusal(id ID, response *http.Response) error {
 		return explain(fs.ErrPermission, "%s refuses access to %s (%s); check the name, and that HF_TOKEN may read it", host, id, answer)
 	case status == http.StatusRequestTimeout, status == http.StatusTooManyRequests, status >= 500:
 		seconds, _ := strconv.Atoi(response.Header.Get("Retry-After"))
-		return passingError{fmt.Errorf("%s cannot serve %s now (%s); try again later", host, id, answer), time.Duration(seconds) * time.Second}
+		return transientError{fmt.Errorf("%s cannot serve %s now (%s); try again later", host, id, answer), time.Duration(seconds) * time.Second}
 	}
 	return c.notAHub(answer)
 }

@@ -134,7 +134,7 @@ func headerOf(response *http.Response, name string) string {
 	return ""
 }
 
-// retry repeats try after a passing failure, waiting twice as long each time.
+// retry repeats try after a transient failure, waiting twice as long each time.
 // A try that advanced starts the count again.
 func (c *Client) retry(ctx context.Context, attempts int, try func() (advanced bool, err error)) error {
 	for failures := 0; ; failures++ {
@@ -142,8 +142,8 @@ func (c *Client) retry(ctx context.Context, attempts int, try func() (advanced b
 		if advanced {
 			failures = 0
 		}
-		failure, passing := errors.AsType[passingError](err)
-		if !passing || failures+1 >= attempts {
+		failure, transient := errors.AsType[transientError](err)
+		if !transient || failures+1 >= attempts {
 			return err
 		}
 		select {

@@ -81,7 +81,7 @@ func marker(n *inference.TreeNode) span {
 	case n.Omitted > 0:
 		text += fmt.Sprintf(" (%s cut)", human.Count(n.Omitted))
 	}
-	return span{strings.ReplaceAll(text, " ", glue), look}
+	return span{strings.ReplaceAll(text, " ", noBreakSpace), look}
 }
 
 // line prints spans after the first guides and the label, and wraps them under the
@@ -118,7 +118,7 @@ func (t *terminal) guides(levels []string) string {
 // print leaves any error for Flush to report.
 func (t *terminal) print(spans ...span) {
 	for _, s := range spans {
-		text := strings.ReplaceAll(s.text, glue, " ")
+		text := strings.ReplaceAll(s.text, noBreakSpace, " ")
 		if t.options.Colour && s.style != plain && text != "" {
 			text = "\x1b[" + string(s.style) + "m" + text + "\x1b[0m"
 		}

@@ -20,9 +20,9 @@ const (
 	cyan   style = "36"
 )
 
-// glue prints as a space at which a line breaks only if it has no other. Escaped text
+// noBreakSpace prints as a space at which a line breaks only if it has no other. Escaped text
 // cannot contain it.
-const glue = "\x00"
+const noBreakSpace = "\x00"
 
 type span struct {
 	text  string
@@ -47,7 +47,7 @@ func wrap(spans []span, room int) [][]span {
 	for _, s := range spans {
 		for graphemes := uniseg.NewGraphemes(s.text); graphemes.Next(); {
 			c := cell{span{graphemes.Str(), s.style}, graphemes.Width()}
-			if c.text == glue {
+			if c.text == noBreakSpace {
 				c.width = 1
 			}
 			cells = append(cells, c)
@@ -67,7 +67,7 @@ func lineEnd(cells []cell, room int) (end, next int) {
 	for i, c := range cells {
 		if c.text == " " {
 			space = i
-		} else if c.text == glue && glued == 0 {
+		} else if c.text == noBreakSpace && glued == 0 {
 			glued = i
 		}
 		if room -= c.width; room >= 0 || i == 0 {

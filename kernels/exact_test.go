@@ -258,7 +258,7 @@ func TestDrawsPassAChiSquareTestThatBiasFails(t *testing.T) {
 				}
 				biased = append(biased, id)
 			}
-			if chances := sorted.Distribution(f); unlikely(fair, chances) || !unlikely(biased, chances) {
+			if chances := distribution(row, sorted, f); unlikely(fair, chances) || !unlikely(biased, chances) {
 				t.Errorf("%+v: fair draws fail: %v; biased ones fail: %v", f, unlikely(fair, chances), unlikely(biased, chances))
 			}
 		}
@@ -314,4 +314,19 @@ func TestMoreThanTwoBillionValues(t *testing.T) {
 			_ = values.Close()
 		}
 	})
+}
+
+// distribution is the chance of drawing each token from a row of probabilities.
+func distribution(row []float32, sorted *sampling.Sorted, f sampling.Filter) []float64 {
+	chances, total := make([]float64, len(row)), 0.0
+	for id, p := range row {
+		if sorted.Keeps(int64(id), f, 0) {
+			chances[id] = float64(p)
+			total += chances[id]
+		}
+	}
+	for id := range chances {
+		chances[id] /= total
+	}
+	return chances
 }

@@ -49,9 +49,6 @@ func newJob(link link, rank, size int) *Job {
 	return &Job{link: link, rank: rank, size: size, headers: make([]header, size)}
 }
 
-// Rank counts from 0.
-func (j *Job) Rank() int { return j.rank }
-
 // Size is the number of ranks.
 func (j *Job) Size() int { return max(j.size, 1) }
 

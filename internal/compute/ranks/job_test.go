@@ -73,8 +73,8 @@ func outcomes(t *testing.T, work func(*Job) error) []error {
 			ranks.Go(func() {
 				reported := false
 				err := job.Leave(work(job), func(error) { reported = true })
-				if results[job.Rank()] = err; reported != (err != nil && job.Leads()) {
-					t.Errorf("rank %d left with %v, and reported it: %v", job.Rank(), err, reported)
+				if results[job.rank] = err; reported != (err != nil && job.Leads()) {
+					t.Errorf("rank %d left with %v, and reported it: %v", job.rank, err, reported)
 				}
 			})
 		}
@@ -85,13 +85,13 @@ func outcomes(t *testing.T, work func(*Job) error) []error {
 
 func TestExchanges(t *testing.T) {
 	err := errors.Join(outcomes(t, func(j *Job) error {
-		shared, err := j.Share([]byte(strings.Repeat("x", j.Rank())))
-		sum, _ := j.Sum(float64(j.Rank() + 1))
-		first := []byte{byte(7 + j.Rank())}
-		_, _ = j.Broadcast(first), j.countNeighbours([]string{"here", "there", "here"}[j.Rank()])
+		shared, err := j.Share([]byte(strings.Repeat("x", j.rank)))
+		sum, _ := j.Sum(float64(j.rank + 1))
+		first := []byte{byte(7 + j.rank)}
+		_, _ = j.Broadcast(first), j.countNeighbours([]string{"here", "there", "here"}[j.rank])
 		from, to := j.Part(8)
 		got := fmt.Sprintf("%q %v %v %d %d-%d", shared, sum, first, j.Threads(8), from, to)
-		if want := `["" "x" "xx"] 6 [7] ` + []string{"4 0-2", "8 2-5", "4 5-8"}[j.Rank()]; got != want {
+		if want := `["" "x" "xx"] 6 [7] ` + []string{"4 0-2", "8 2-5", "4 5-8"}[j.rank]; got != want {
 			return fmt.Errorf("got %s, want %s", got, want)
 		}
 		return err
@@ -110,7 +110,7 @@ func TestEveryRankHearsOfAFailure(t *testing.T) {
 		"rank 0: it finished before":        {0: nil},
 	} {
 		results := outcomes(t, func(j *Job) error {
-			if err, leaves := early[j.Rank()]; leaves {
+			if err, leaves := early[j.rank]; leaves {
 				return err
 			}
 			_, _ = j.Sum(1)

@@ -40,7 +40,7 @@ func TestMPISumsBucketsInTheBackground(t *testing.T) {
 	reducer, _ := job.Reducer(device)
 	defer reducer.Close()
 
-	values := slices.Repeat([]float32{float32(job.Rank() + 1)}, 3*count)
+	values := slices.Repeat([]float32{float32(job.rank + 1)}, 3*count)
 	buffer := device.(backend.Host).Wrap(dtype.Bytes(values))
 	for _, first := range []int{2 * count, 0} {
 		_ = reducer.Start(backend.Tensor{Buffer: buffer, Offset: 4 * first, Rows: 1, Cols: count})
@@ -49,7 +49,7 @@ func TestMPISumsBucketsInTheBackground(t *testing.T) {
 		time.Sleep(time.Millisecond)
 	}
 	_ = reducer.Wait()
-	sums, own := slices.Repeat([]float32{6}, count), slices.Repeat([]float32{float32(job.Rank() + 1)}, count)
+	sums, own := slices.Repeat([]float32{6}, count), slices.Repeat([]float32{float32(job.rank + 1)}, count)
 	if !slices.Equal(values, slices.Concat(sums, own, sums)) {
 		t.Error("the buckets, and they alone, must hold the sums")
 	}

@@ -43,18 +43,3 @@ func (s *Sorted) Keeps(id int64, f Filter, slack float64) bool {
 	withinP := f.TopP >= 1 || rank == 0 || s.cumulative[rank] <= (float64(f.TopP)+slack)*s.cumulative[count]
 	return rank < count && withinP && s.weight(rank) > 0 && s.weight(rank) >= float64(f.MinP)*(1-slack)*s.weight(0)
 }
-
-// Distribution is the chance of drawing each token.
-func (s *Sorted) Distribution(f Filter) []float64 {
-	chances, total := make([]float64, len(s.ranks)), 0.0
-	for id, rank := range s.ranks {
-		if s.Keeps(int64(id), f, 0) {
-			chances[id] = s.weight(int(rank))
-			total += chances[id]
-		}
-	}
-	for id := range chances {
-		chances[id] /= total
-	}
-	return chances
-}

@@ -111,7 +111,7 @@ func forward(t *testing.T, c *Cache, history map[*Sequence][]int32, inputs ...In
 		}
 	}
 	err := c.Forward(t.Context(), inputs, func(output Output) error {
-		logits, err := output.Logits()
+		logits, err := output.decoder.Logits(len(output.Rows))
 		got, gotRows = append(got, logits...), append(gotRows, output.Rows...)
 		return err
 	})

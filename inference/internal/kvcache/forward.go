@@ -29,12 +29,9 @@ type Output struct {
 	decoder Decoder
 }
 
-// Logits fetches the [len(Rows), vocabulary] matrix. The caller may change it.
-func (o Output) Logits() ([]float32, error) { return o.decoder.Logits(len(o.Rows)) }
-
-// EachRow fetches the logits and gives use each row, with its index in Rows.
+// EachRow fetches the logits and gives use each row, which it may change, with its index in Rows.
 func (o Output) EachRow(use func(i int, logits []float32) error) error {
-	logits, err := o.Logits()
+	logits, err := o.decoder.Logits(len(o.Rows))
 	for i, size := 0, len(logits)/len(o.Rows); i < len(o.Rows) && err == nil; i++ {
 		err = use(i, logits[i*size:][:size])
 	}

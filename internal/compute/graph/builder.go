@@ -46,7 +46,7 @@ type Builder struct {
 
 	// interpret runs one op on Gorgonia's own values. Only tests set it, to use
 	// the TapeMachine as a reference.
-	interpret func(*fusedOp, []gorgonia.Value) (gorgonia.Value, error)
+	interpret func(gorgonia.Op, []gorgonia.Value) (gorgonia.Value, error)
 }
 
 // built is a finished graph.

@@ -137,17 +137,8 @@ func (v *viewOp) InferShape(...gorgonia.DimSizer) (tensor.Shape, error) {
 	return v.of.results[v.index].shape(), nil
 }
 
-// Do copies, because the TapeMachine's own addition overwrites its input.
 func (v *viewOp) Do(values ...gorgonia.Value) (gorgonia.Value, error) {
-	packed := values[0].Data().([]float32)
-	return v.of.results[v.index].value(slices.Clone(packed[v.of.start(v.index):v.of.start(v.index+1)])), nil
-}
-
-func (r result) value(data []float32) gorgonia.Value {
-	if r.role == scalar {
-		return gorgonia.NewF32(data[0])
-	}
-	return tensor.New(tensor.WithShape(r.shape()...), tensor.WithBacking(data))
+	return v.of.builder.interpret(v, values)
 }
 
 func (v *viewOp) DiffWRT(int) []bool { return []bool{true} }

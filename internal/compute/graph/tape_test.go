@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
@@ -16,8 +17,13 @@ func RunOnTapeMachine(host backend.Host, network *Network, options Options, call
 	if err != nil {
 		return 0, nil, err
 	}
-	g.interpret = func(op *fusedOp, values []gorgonia.Value) (gorgonia.Value, error) {
-		return interpret(host, op, values, call)
+	g.interpret = func(op gorgonia.Op, values []gorgonia.Value) (gorgonia.Value, error) {
+		if v, ok := op.(*viewOp); ok {
+			// It copies, because the TapeMachine's own addition overwrites its input.
+			packed := values[0].Data().([]float32)
+			return v.of.results[v.index].value(slices.Clone(packed[v.of.start(v.index):v.of.start(v.index+1)])), nil
+		}
+		return interpret(host, op.(*fusedOp), values, call)
 	}
 	for p, node := range g.inputs {
 		if err := gorgonia.Let(node, like(node).value(slices.Clone(dtype.View[float32](p.Data)))); err != nil {
@@ -63,4 +69,11 @@ func interpret(host backend.Host, op *fusedOp, values []gorgonia.Value, call *ba
 		return nil, err
 	}
 	return op.packed().value(packed), nil
+}
+
+func (r result) value(data []float32) gorgonia.Value {
+	if r.role == scalar {
+		return gorgonia.NewF32(data[0])
+	}
+	return tensor.New(tensor.WithShape(r.shape()...), tensor.WithBacking(data))
 }

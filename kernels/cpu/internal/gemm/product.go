@@ -112,7 +112,7 @@ func (w *Workspace) dots(p *Product) {
 	for col := 0; col < p.N; col += step {
 		w.set.Dots(p.C.Data[col:], p.C.Stride, p.A.Data, p.A.Stride, p.B.From(col, 0), p.M, min(step, p.N-col), p.K)
 	}
-	w.addTerms(p)
+	p.AddTerms(w.set, 0, p.N)
 }
 
 func (w *Workspace) combined(p *Product) {
@@ -124,17 +124,18 @@ func (w *Workspace) combined(p *Product) {
 			w.set.Combine(p.C.Row(row, p.N), p.A.Row(row, min(k+combineDepth, p.K))[k:], p.B.From(k, 0))
 		}
 	}
-	w.addTerms(p)
+	p.AddTerms(w.set, 0, p.N)
 }
 
-func (w *Workspace) addTerms(p *Product) {
+// AddTerms adds the Bias and the Addend to these columns of C.
+func (p *Product) AddTerms(set *simd.Set, from, to int) {
 	for row := range p.M {
-		sums := p.C.Row(row, p.N)
+		sums := p.C.Row(row, to)[from:]
 		if p.Bias != nil {
-			w.set.Add(sums, sums, p.Bias[:p.N])
+			set.Add(sums, sums, p.Bias[from:to])
 		}
 		if p.Addend.Data != nil {
-			w.set.Add(sums, sums, p.Addend.Row(row, p.N))
+			set.Add(sums, sums, p.Addend.Row(row, to)[from:])
 		}
 	}
 }

@@ -93,15 +93,7 @@ func (m *Multiplier) compute(worker, index int) {
 		t.block(p, p.N-tileCols, 1) // which repeats a column or two
 		to = p.N
 	}
-	for row := range p.M {
-		sums := p.C.Row(row, to)[from:]
-		if p.Bias != nil {
-			m.set.Add(sums, sums, p.Bias[from:to])
-		}
-		if p.Addend.Data != nil {
-			m.set.Add(sums, sums, p.Addend.Row(row, to)[from:])
-		}
-	}
+	p.AddTerms(m.set, from, to)
 }
 
 // block takes every row through some groups. Between them the tiles prefetch the next block.

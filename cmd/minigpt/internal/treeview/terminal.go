@@ -6,6 +6,8 @@ import (
 	"io"
 	"strings"
 
+	"github.com/rivo/uniseg"
+
 	"github.com/minigpt-go/minigpt/inference"
 	"github.com/minigpt-go/minigpt/internal/base/human"
 )
@@ -90,7 +92,7 @@ func (t *terminal) line(first, rest []string, label span, spans []span) {
 	lead, carried := t.guides(first), t.guides(rest)
 	room := 0
 	if t.options.Width > 0 {
-		room = max(t.options.Width-columns(lead)-len(label.text), 2)
+		room = max(t.options.Width-uniseg.StringWidth(lead)-len(label.text), 2)
 	}
 	for i, line := range wrap(spans, room) {
 		if i == 0 {

@@ -35,8 +35,6 @@ type cell struct {
 	width int
 }
 
-func columns(text string) int { return uniseg.StringWidth(text) }
-
 // wrap cuts spans into lines of at most room columns, or into one if room is 0. It
 // breaks before a space where it can, and drops only that space.
 func wrap(spans []span, room int) [][]span {

@@ -35,6 +35,7 @@ func TestCompatibility(t *testing.T) {
 	found.addConfigs()
 	found.addOutputs()
 	found.addBenchTags()
+	found.addPublicTags()
 
 	listed := found.lines(os.ReadFile(path))
 	for _, entry := range listed {
@@ -168,20 +169,37 @@ func (s surface) addOutputs() {
 	}
 }
 
+var jsonTag = regexp.MustCompile(`json:"(\w+)`)
+
 // addBenchTags reads from the source what no quick run prints: the fields that need a GPU,
 // and those of the whole suite, which takes a minute.
 func (s surface) addBenchTags() {
-	tag := regexp.MustCompile(`json:"(\w+)`)
 	s.check(filepath.WalkDir(".", func(path string, _ fs.DirEntry, err error) error {
 		if strings.Contains(path, "bench") && strings.HasSuffix(path, ".go") && !strings.HasSuffix(path, "_test.go") {
 			for _, line := range s.lines(os.ReadFile(path)) {
-				if match := tag.FindStringSubmatch(line); match != nil {
+				if match := jsonTag.FindStringSubmatch(line); match != nil {
 					s.add("tag bench %s", match[1])
 				}
 			}
 		}
 		return err
 	}))
+}
+
+// addPublicTags lists the JSON names of the exported Go types, which apidiff does not compare.
+func (s surface) addPublicTags() {
+	declaration := regexp.MustCompile(`(?ms)^type ([A-Z]\w*) struct \{$.*?^\}`)
+	for _, name := range []string{"inference", "kernels", "model", "tokenizer", "training"} {
+		files, err := filepath.Glob("../../" + name + "/*.go")
+		s.check(err)
+		for _, file := range files {
+			for _, found := range declaration.FindAllStringSubmatch(strings.Join(s.lines(os.ReadFile(file)), "\n"), -1) {
+				for _, tag := range jsonTag.FindAllStringSubmatch(found[0], -1) {
+					s.add("tag %s.%s %s", name, found[1], tag[1])
+				}
+			}
+		}
+	}
 }
 
 func (s surface) addJSON(output string, objects ...string) {

@@ -27,6 +27,7 @@ var (
 	// UTF8 is the default of --encoding.
 	UTF8 = Encoding{"utf-8", unicode.UTF8}
 	// Unchecked is UTF-8 whose bad bytes pass through, for a caller that judges them itself.
+	// After another encoding's mark they become U+FFFD.
 	Unchecked = Encoding{"utf-8", encoding.Nop}
 )
 

@@ -51,7 +51,7 @@ func (d *decoder) Transform(dst, src []byte, atEOF bool) (nDst, nSrc int, err er
 		inner = transform.Nop
 	}
 	nDst, used, err := inner.Transform(dst, src, atEOF)
-	if !d.found.IsUTF8() {
+	if !d.found.IsUTF8() && d.given != Unchecked {
 		if good, from, ok := d.findReplacement(dst[:nDst], src); ok {
 			nDst, used, err = good, from, encoding.ErrInvalidUTF8
 		}
@@ -85,8 +85,6 @@ func (d *decoder) findReplacement(text, src []byte) (at, from int, found bool) {
 
 func (d *decoder) explain(rest []byte) error {
 	switch {
-	case d.given == Unchecked:
-		return fmt.Errorf("line %d is not %s; save it as UTF-8", d.lines+1, d.found.Name)
 	case d.found.IsUTF8():
 		return fmt.Errorf("byte 0x%02x at offset %d is not UTF-8; name the encoding, as in --encoding windows-1252", rest[0], d.offset)
 	case strings.HasPrefix(d.found.Name, "utf-16"):

@@ -36,12 +36,12 @@ func TestTextAndErrorsHoweverTheBytesArrive(t *testing.T) {
 	}
 }
 
-func TestUncheckedPassesOnlyUTF8Through(t *testing.T) {
+func TestUncheckedNeverFails(t *testing.T) {
 	if text, err := Decode([]byte("\ufeffa\xff"), Unchecked); string(text) != "a\xff" || err != nil {
 		t.Errorf("got %q, %v", text, err)
 	}
-	if _, err := Decode([]byte("\xff\xfea"), Unchecked); err == nil || !strings.Contains(err.Error(), "save it as UTF-8") {
-		t.Errorf("got %v", err)
+	if text, err := Decode([]byte("\xff\xfe\x3d\xd8a\x00"), Unchecked); string(text) != "\ufffda" || err != nil {
+		t.Errorf("got %q, %v", text, err)
 	}
 }
 

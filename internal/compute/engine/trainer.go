@@ -61,7 +61,6 @@ func NewTrainer(b backend.Backend, network *graph.Network, shape BatchShape, opt
 	if _, onHost := b.(backend.Host); !onHost {
 		t.precision = options.Precision
 	}
-	t.refuseConversion(network.Params, "training")
 	var trained, frozen []*graph.Param
 	for _, p := range network.Params {
 		if p.Frozen {
@@ -70,7 +69,7 @@ func NewTrainer(b backend.Backend, network *graph.Network, shape BatchShape, opt
 			trained = append(trained, p)
 		}
 	}
-	if t.err == nil && len(trained) == 0 {
+	if t.refuseConversion(network.Params, "training"); t.err == nil && len(trained) == 0 {
 		t.err = errors.New("every parameter is frozen, so there is nothing to train")
 	}
 	training := shape.options(graph.Train)
@@ -78,7 +77,7 @@ func NewTrainer(b backend.Backend, network *graph.Network, shape BatchShape, opt
 	backward, forward := t.plan(network, training), t.plan(network, shape.options(graph.Score))
 	arenaBytes := max(backward.ArenaBytes, forward.ArenaBytes)
 	layout := newLayout(trained)
-	t.requireMemory(arenaBytes+int(slotCount)*4*layout.total, "training",
+	t.requireMemory(arenaBytes+int(slotCount)*4*layout.total+t.precision.Size()*newLayout(frozen).total, "training",
 		"use more accumulation steps, a smaller batch or a smaller model")
 	if t.err != nil {
 		return nil, t.err

@@ -112,7 +112,14 @@ func (t *Tokenizer) encodeParts(first *encoder, parts []string) error {
 		})
 	}
 	err := group.Wait()
-	first.ids = slices.Concat(results...)
+	total := 0
+	for _, ids := range results[1:] {
+		total += len(ids)
+	}
+	first.ids = slices.Grow(results[0], total)
+	for _, ids := range results[1:] {
+		first.ids = append(first.ids, ids...)
+	}
 	return err
 }
 

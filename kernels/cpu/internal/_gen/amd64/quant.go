@@ -8,7 +8,7 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// These follow dtype.Int8Matrix and package quant.
+// These follow dtype.Int8 and package quant.
 const (
 	panelRows    = 16
 	blockCols    = 32

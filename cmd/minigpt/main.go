@@ -38,7 +38,9 @@ func run(ctx context.Context, s *streams, args []string) int {
 	root.SetArgs(args)
 	// Whatever fails before a command's own code starts is a fault of usage.
 	started := false
-	markStart(root, &started)
+	for _, command := range root.Commands() {
+		command.PersistentPreRun = func(*cobra.Command, []string) { started = true }
+	}
 	cmd, err := root.ExecuteContextC(ctx)
 	if err != nil && !started {
 		err = usageError{err}
@@ -74,18 +76,6 @@ func printFailure(s *streams, err error, command string) {
 type printedError struct{ error }
 
 func (e printedError) Unwrap() error { return e.error }
-
-func markStart(cmd *cobra.Command, started *bool) {
-	if runE := cmd.RunE; runE != nil {
-		cmd.RunE = func(cmd *cobra.Command, args []string) error {
-			*started = true
-			return runE(cmd, args)
-		}
-	}
-	for _, child := range cmd.Commands() {
-		markStart(child, started)
-	}
-}
 
 // usageError is a fault in the command line itself, which exits with code 2.
 type usageError struct{ error }

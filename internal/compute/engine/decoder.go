@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -60,13 +61,12 @@ func (d *Decoder) Run(call *backend.Call) error {
 		return fmt.Errorf("a call of %d tokens, %d positions and %d logit rows does not fit its %d rows of segments or the limits",
 			len(call.Tokens), len(call.Positions), len(call.LogitRows), rows)
 	}
-	if err := checkIndexes(call.Tokens, d.network.Vocabulary, "token id"); err != nil {
-		return err
-	}
-	if err := checkIndexes(call.Positions, d.network.Context, "position"); err != nil {
-		return err
-	}
-	if err := checkIndexes(call.LogitRows, rows, "logit row"); err != nil {
+	if err := cmp.Or(
+		checkIndexes(call.Tokens, d.network.Vocabulary, "token id"),
+		checkIndexes(call.Positions, d.network.Context, "position"),
+		checkIndexes(call.LogitRows, rows, "logit row"),
+		checkIndexes(call.Masked, d.network.Vocabulary, "token id"),
+	); err != nil {
 		return err
 	}
 	for _, choice := range call.Choices {
@@ -75,9 +75,6 @@ func (d *Decoder) Run(call *backend.Call) error {
 				return err
 			}
 		}
-	}
-	if err := checkIndexes(call.Masked, d.network.Vocabulary, "token id"); err != nil {
-		return err
 	}
 	return d.forward.Run(call)
 }

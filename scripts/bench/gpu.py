@@ -23,7 +23,7 @@ PROMPT_TOKENS, NEW_TOKENS = 128, 128
 
 def run_minigpt(binary: str, *arguments: object) -> dict[str, float]:
     command = [binary, "bench", *map(str, arguments), "--json", "--device", "cuda"]
-    report: dict[str, float] = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    report: dict[str, float] = json.loads(subprocess.check_output(command))
     return report
 
 

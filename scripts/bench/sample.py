@@ -109,7 +109,7 @@ def main() -> None:
             rows = make_rows(vocabulary, scale, path)
             command = [minigpt, "bench", "sample", "--json", f"--input={path}", f"--vocab={vocabulary}"]
             command += [f"--batch={listed(BATCHES)}", f"--top-k={listed(top_k)}", f"--top-p={listed(top_p)}"]
-            output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+            output = subprocess.check_output(command, text=True)
             ours = [json.loads(line) for line in output.splitlines()]
             show("floor", [result["floor_microseconds"] for result in ours])
             show("minigpt", [result["microseconds"] for result in ours])

@@ -33,7 +33,7 @@ VOCABULARY = 32000
 
 
 def default_folders() -> list[Path]:
-    go = subprocess.run(["go", "env", "GOROOT"], check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+    go = subprocess.check_output(["go", "env", "GOROOT"], text=True).strip()
     return [Path(go), Path(sysconfig.get_path("stdlib")), Path("/usr/share/doc"), Path("/usr/share/perl")]
 
 
@@ -93,7 +93,7 @@ def tiktoken_encoding(gpt2: Path) -> tiktoken.Encoding:
 
 def bench_tokenize(binary: str, model: Path, corpus: Path) -> dict[str, float]:
     command = [binary, "bench", "tokenize", str(corpus), "-m", str(model), "--threads", "1", "--json"]
-    report: dict[str, float] = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    report: dict[str, float] = json.loads(subprocess.check_output(command))
     return report
 
 
@@ -109,7 +109,7 @@ def compare_encoding(binary: str, gpt2: Path, corpus: Path, rounds: int) -> None
         theirs = len(data) / 1e6 / (time.perf_counter() - start)
         runs.append((ours, theirs, ours / theirs))
     command = [binary, "tokenizer", "encode", "-m", str(gpt2)]
-    printed = subprocess.run(command, check=True, input=data, stdout=subprocess.PIPE).stdout
+    printed = subprocess.check_output(command, input=data)
     if not np.array_equal(np.fromstring(printed, dtype=np.uint32, sep=" "), ids):
         sys.exit("minigpt and tiktoken gave different ids")
     ours, theirs, ratio = (statistics.median(column) for column in zip(*runs, strict=True))

@@ -21,8 +21,7 @@ def minigpt_milliseconds(binary: str, config: str, steps: int, threads: int) -> 
     command = [binary, "bench", "train", "--json", "--config", config, "--set", "dropout=0"]
     command += ["--batch-size", str(SHAPES[config].batch)]
     command += ["--steps", str(steps), "--threads", str(threads)]
-    output = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
-    return float(json.loads(output)["step_milliseconds"])
+    return float(json.loads(subprocess.check_output(command))["step_milliseconds"])
 
 
 def fastest_peer(shape: Shape, steps: int, compiled: bool) -> tuple[str, Peer]:

@@ -52,7 +52,7 @@ def main() -> None:
     times = []
     for _ in range(3):
         began = time.perf_counter()
-        output = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+        output = subprocess.check_output(command)
         times.append(time.perf_counter() - began)
     ours, tree = statistics.median(times), json.loads(output)
 

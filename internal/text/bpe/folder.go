@@ -2,6 +2,7 @@ package bpe
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -152,10 +153,7 @@ func (t *Tokenizer) setRoles(dir string) error {
 		}
 		return nil
 	}
-	if err := assign(&t.bos, names.BOS); err != nil {
-		return err
-	}
-	return assign(&t.eos, names.EOS)
+	return cmp.Or(assign(&t.bos, names.BOS), assign(&t.eos, names.EOS))
 }
 
 func (t *Tokenizer) Save(dir string) error {

@@ -40,6 +40,30 @@ type Message struct {
 	Content string `json:"content"`
 }
 
+// ChatML is a template for models that have none.
+const ChatML = `{% for message in messages %}
+{{ '<|im_start|>' + message['role'] + '\n' + message['content'] + '<|im_end|>' }}
+{% endfor %}
+{% if add_generation_prompt %}
+{{ '<|im_start|>assistant' }}
+{% endif %}
+`
+
+// Example is a sequence to train on.
+type Example struct {
+	IDs []int32
+	// Assistant says which ids the assistant must produce.
+	Assistant []bool
+}
+
+// ExampleOptions say how conversations become examples.
+type ExampleOptions struct {
+	// Now is what strftime_now sees.
+	Now time.Time
+	// ParseSpecial lets the text of a special token in a message become that token.
+	ParseSpecial bool
+}
+
 // Template is a model's chat template. It is safe for concurrent use.
 type Template struct {
 	tokenizer  *bpe.Tokenizer
@@ -47,7 +71,11 @@ type Template struct {
 	tokenNames map[string]string
 	specials   specials
 	usual      *marking // for all conversations that lack its marks
+	usesDate   bool
 }
+
+// UsesDate reports whether the template may write the date.
+func (t *Template) UsesDate() bool { return t.usesDate }
 
 // Prompt returns the ids of the messages and of the start of the assistant's reply.
 func (t *Template) Prompt(messages []Message) ([]int32, error) {
@@ -63,10 +91,24 @@ func (t *Template) Prompt(messages []Message) ([]int32, error) {
 // assistant must produce: the content of its messages and the token that ends each.
 // A message that opens the conversation answers nothing, and is not among them.
 func (t *Template) Example(messages []Message) (ids []int32, assistant []bool, err error) {
+	return t.example(messages, ExampleOptions{Now: time.Now()})
+}
+
+// Examples returns the sequences that teach the assistant's messages: usually one.
+func (t *Template) Examples(messages []Message, o ExampleOptions) ([]Example, error) {
+	ids, assistant, err := t.example(messages, o)
+	if err != nil {
+		return nil, err
+	}
+	return []Example{{ids, assistant}}, nil
+}
+
+func (t *Template) example(messages []Message, o ExampleOptions) (ids []int32, assistant []bool, err error) {
 	c, err := t.begin(messages)
 	if err != nil {
 		return nil, nil, err
 	}
+	c.ExampleOptions = o
 	text, ids, err := c.render(len(messages), false)
 	if err != nil {
 		return nil, nil, err
@@ -92,7 +134,7 @@ type conversation struct {
 	*Template
 	messages []Message
 	marking  *marking
-	now      time.Time
+	ExampleOptions
 }
 
 func (t *Template) begin(messages []Message) (*conversation, error) {
@@ -111,7 +153,7 @@ func (t *Template) begin(messages []Message) (*conversation, error) {
 		}
 	}
 	m, err := t.markingFor(messages)
-	return &conversation{t, messages, m, time.Now()}, err
+	return &conversation{t, messages, m, ExampleOptions{Now: time.Now()}}, err
 }
 
 // render returns the marked text and the ids of the first count messages.
@@ -129,9 +171,13 @@ func (c *conversation) render(count int, generationPrompt bool) (string, []int32
 	for name, text := range c.marking.tokenNames {
 		variables[name] = jinja.NewString(text)
 	}
-	text, err := c.compiled.Render(c.marking.literals, variables, c.now)
+	text, err := c.compiled.Render(c.marking.literals, variables, c.Now)
 	if err != nil {
 		return "", nil, fmt.Errorf("the chat template failed: %w; change the messages or the template", err)
+	}
+	if c.ParseSpecial {
+		ids, err := c.tokenizer.Encode(strings.NewReplacer(c.marking.open, "", c.marking.close, "").Replace(text))
+		return text, ids, err
 	}
 	ids, err := c.encode(c.marking, text)
 	return text, ids, err

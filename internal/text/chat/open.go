@@ -39,6 +39,7 @@ func Open(tok *bpe.Tokenizer) (*Template, error) {
 		return nil, fmt.Errorf("cannot read the chat template: %w; put a simpler one in %s", err, templateFile)
 	}
 	t := &Template{tokenizer: tok, compiled: compiled, tokenNames: tokenNames(tok, config), specials: newSpecials(tok.AddedTokens())}
+	t.usesDate = strings.Contains(source, "strftime_now")
 	t.usual, err = t.newMarking(nil)
 	return t, err
 }

@@ -1,0 +1,256 @@
+package records
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/minigpt-go/minigpt/internal/text/chat"
+)
+
+// ErrUnknownShape marks fields that make neither a document nor a conversation.
+var ErrUnknownShape = errors.New("has no shape that is known")
+
+// Shapes says how to choose where a record has more than one.
+type Shapes struct {
+	// TextField, if set, is the only field that is read.
+	TextField string
+	// "text" comes first, except that PreferMessages puts "messages" before it,
+	// and PreferConversations every other shape.
+	PreferMessages, PreferConversations bool
+}
+
+// An Item is what a record holds: a document, a conversation or, if it is blank, neither.
+type Item struct {
+	Shape    string
+	Text     string
+	Messages []chat.Message
+	// Pair marks a prompt and its completion, which need no chat template.
+	Pair bool
+}
+
+// A shape is known by its needed fields. Each field has one or more names.
+type shape struct {
+	name           string
+	needs, options [][]string
+	read           func(r Record, s *shape) (Item, error)
+}
+
+var system = []string{"system", "system_prompt"}
+
+var (
+	textShape          = shape{"text", [][]string{{"text"}}, nil, readText}
+	conversationShapes = []shape{
+		{"messages", [][]string{{"messages"}}, [][]string{system}, readMessages},
+		{"ShareGPT", [][]string{{"conversations", "conversation"}}, [][]string{system}, readMessages},
+		{"Alpaca", [][]string{{"instruction"}, {"output", "response"}}, [][]string{system, {"input", "context"}, {"history"}}, readAlpaca},
+		{"prompt and completion", [][]string{{"prompt"}, {"completion", "response"}}, [][]string{system}, readPair},
+		{"question and answer", [][]string{{"question"}, {"answer", "response"}}, [][]string{system}, readPair},
+	}
+)
+
+func (s *shape) fits(r Record) bool {
+	return !slices.ContainsFunc(s.needs, func(names []string) bool { return r.firstKey(names) == "" })
+}
+
+func (r Record) firstKey(names []string) string {
+	for _, name := range names {
+		if key, ok := r.key(name); ok {
+			return key
+		}
+	}
+	return ""
+}
+
+// keys are those of the record's fields that the shape reads.
+func (s *shape) keys(r Record) (keys []string) {
+	for _, names := range slices.Concat(s.needs, s.options) {
+		if key := r.firstKey(names); key != "" {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
+// choose returns nil if no shape fits.
+func (o Shapes) choose(r Record) *shape {
+	text := &textShape
+	if o.TextField != "" {
+		text = &shape{"text", [][]string{{o.TextField}}, nil, readText}
+	}
+	if !text.fits(r) {
+		text = nil
+	}
+	if o.TextField != "" {
+		return text
+	}
+	candidates := conversationShapes
+	if text != nil && !o.PreferConversations {
+		candidates = candidates[:numberIf(o.PreferMessages, 1)]
+	}
+	for i := range candidates {
+		s := &candidates[i]
+		// A table has every column in every row, so a null list gives way to what else there is.
+		if s.fits(r) && (len(s.needs) > 1 || r[r.firstKey(s.needs[0])].given()) {
+			return s
+		}
+	}
+	return text
+}
+
+// Read turns a record into a document or a conversation. Its errors go on from a record's place.
+func (o Shapes) Read(r Record) (Item, error) {
+	s := o.choose(r)
+	if s == nil && o.Known(r.Names()) {
+		return Item{}, errors.New("has no messages; remove it")
+	} else if s == nil {
+		return Item{}, o.unknown(r.Names())
+	}
+	item, err := s.read(r, s)
+	item.Shape = s.name
+	return item, err
+}
+
+// Fields divides the names of a record that has a shape into those that Read uses and the rest.
+func (o Shapes) Fields(r Record) (used, ignored []string) {
+	used = o.choose(r).keys(r)
+	return used, slices.DeleteFunc(r.Names(), func(name string) bool { return slices.Contains(used, name) })
+}
+
+// standIn is a record with these fields, none of them null.
+func standIn(names []string) Record {
+	r := Record{}
+	for _, name := range names {
+		r[name] = Value{cell: "?"}
+	}
+	return r
+}
+
+// Known reports whether columns of these names have a shape.
+func (o Shapes) Known(names []string) bool { return o.choose(standIn(names)) != nil }
+
+// Columns are those among names that Read may use.
+func (o Shapes) Columns(names []string) []string {
+	r := standIn(names)
+	if s := o.choose(r); s != nil && s.name == textShape.name {
+		return s.keys(r)
+	}
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !o.reads(name) })
+}
+
+func (o Shapes) reads(name string) bool {
+	if o.TextField != "" {
+		return sameName(name, o.TextField)
+	}
+	r := standIn([]string{name})
+	return textShape.fits(r) || slices.ContainsFunc(conversationShapes, func(s shape) bool { return s.keys(r) != nil })
+}
+
+func (o Shapes) unknown(names []string) error {
+	if o.TextField != "" {
+		return unknownShape(fmt.Sprintf("has no %q, only the fields %s; name one with --text-field", o.TextField, ListNames(names)))
+	}
+	return unknownShape(fmt.Sprintf("has the fields %s, but the shapes known are text; messages or conversations; instruction and output; "+
+		"prompt and completion; and question and answer: rename the fields, name one with --text-field, or learn the file as it stands with --raw", ListNames(names)))
+}
+
+type unknownShape string
+
+func (e unknownShape) Error() string { return string(e) }
+func (unknownShape) Unwrap() error   { return ErrUnknownShape }
+
+func readText(r Record, s *shape) (Item, error) {
+	key := r.firstKey(s.needs[0])
+	text, ok := r[key].Text()
+	if !ok {
+		return Item{}, fmt.Errorf("has a %q that is not a string; name a field of text with --text-field", key)
+	}
+	return Item{Text: Clean(text)}, nil
+}
+
+// scalar is the text of a field that may be absent. A number counts, as it would in a table.
+func (r Record) scalar(names []string) (string, error) {
+	key := r.firstKey(names)
+	if key == "" {
+		return "", nil
+	}
+	text, ok := r[key].Text()
+	if raw := r[key].JSON; !ok && (raw[0] == '[' || raw[0] == '{') {
+		return "", fmt.Errorf("has a %q that is not text; make it one string", key)
+	} else if !ok {
+		text = string(raw)
+	}
+	return Clean(text), nil
+}
+
+// conversation puts the record's system message, if it has one, before the turns.
+func (r Record) conversation(turns []chat.Message) (Item, error) {
+	text, err := r.scalar(system)
+	if text != "" && len(turns) > 0 && turns[0].Role != chat.System {
+		turns = slices.Insert(turns, 0, chat.Message{Role: chat.System, Content: text})
+	}
+	return Item{Messages: turns}, err
+}
+
+// exchange leaves out an empty answer, from which there is nothing to learn.
+func exchange(question, answer string) []chat.Message {
+	switch {
+	case answer != "":
+		return []chat.Message{{Role: chat.User, Content: question}, {Role: chat.Assistant, Content: answer}}
+	case question != "":
+		return []chat.Message{{Role: chat.User, Content: question}}
+	}
+	return nil
+}
+
+func readMessages(r Record, s *shape) (Item, error) {
+	turns, err := Messages(r[r.firstKey(s.needs[0])])
+	if err != nil {
+		return Item{}, err
+	}
+	return r.conversation(turns)
+}
+
+func readAlpaca(r Record, s *shape) (Item, error) {
+	instruction, err1 := r.scalar(s.needs[0])
+	output, err2 := r.scalar(s.needs[1])
+	input, err3 := r.scalar(s.options[1])
+	if err := cmp.Or(err1, err2, err3); err != nil {
+		return Item{}, err
+	}
+	var history [][]string
+	value, _ := r.Field("history")
+	if list := value.list(); value.given() && len(list) > 0 &&
+		(json.Unmarshal(list, &history) != nil || slices.ContainsFunc(history, func(pair []string) bool { return len(pair) != 2 })) {
+		return Item{}, errors.New(`has a "history" that is not a list of pairs in JSON, such as [["Hello", "Hi"]]`)
+	}
+	var turns []chat.Message
+	for _, pair := range history {
+		turns = append(turns, exchange(Clean(pair[0]), Clean(pair[1]))...)
+	}
+	if instruction != "" && input != "" {
+		instruction += "\n\n"
+	}
+	return r.conversation(append(turns, exchange(instruction+input, output)...))
+}
+
+func readPair(r Record, s *shape) (Item, error) {
+	// TRL also writes each half as a list of messages.
+	if half := r[r.firstKey(s.needs[0])]; half.JSON != nil && half.JSON[0] == '[' || strings.HasPrefix(half.cell, `[{"`) && json.Valid(half.list()) {
+		prompt, err1 := Messages(half)
+		completion, err2 := Messages(r[r.firstKey(s.needs[1])])
+		if err := cmp.Or(err1, err2); err == nil {
+			return r.conversation(append(prompt, completion...))
+		} else if half.JSON != nil {
+			return Item{}, err
+		}
+	}
+	prompt, err1 := r.scalar(s.needs[0])
+	completion, err2 := r.scalar(s.needs[1])
+	item, err3 := r.conversation(exchange(prompt, completion))
+	item.Pair = len(item.Messages) > 0 && item.Messages[0].Role != chat.System
+	return item, cmp.Or(err1, err2, err3)
+}

@@ -3,20 +3,26 @@
 package cuda
 
 import (
+	"cmp"
 	"fmt"
 	"os"
+	"sync/atomic"
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/cublaslt"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/driver"
+	"github.com/minigpt-go/minigpt/kernels/cuda/internal/nccl"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/ptx"
 )
+
+var weightTypes = []dtype.Type{dtype.F32, dtype.BF16}
 
 type device struct {
 	*driver.Context
 	name string
-	sink *buffer // for Touch
+	sink *buffer                           // for Touch
+	link atomic.Pointer[nccl.Communicator] // while it is one of several ranks
 
 	// These are made when a program first needs them.
 	matrices *cublaslt.Library
@@ -49,12 +55,19 @@ func New(ordinal int) (backend.Backend, error) {
 	return d, nil
 }
 
+// Info gives the memory that is free now, as other programs may hold much of the card's.
+// Call it outside Do.
 func (d *device) Info() backend.Info {
-	return backend.Info{Name: d.name, Description: d.Name, MemoryBytes: d.MemoryBytes, Weights: []dtype.Type{dtype.F32, dtype.BF16}}
+	used, _ := d.MemoryInUse() // a device that cannot say fails its next allocation
+	return backend.Info{Name: d.name, Description: d.Name, MemoryBytes: d.MemoryBytes - used, Weights: weightTypes}
 }
 
-// failed words an error that any earlier work may have caused. Nil stays nil.
+// failed words an error that any earlier work may have caused. Nil stays nil, unless
+// the link to the other ranks has broken, which spoils results silently.
 func (d *device) failed(err error) error {
+	if link := d.link.Load(); link != nil {
+		err = cmp.Or(link.Err(), err)
+	}
 	if err == nil {
 		return nil
 	}

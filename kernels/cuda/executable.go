@@ -60,7 +60,7 @@ func (e *executable) check(s *backend.Step) error {
 	if e.pages != nil && e.pages.Type == typ {
 		pages = e.pages.PageShape
 	}
-	rows, err := s.Check(backend.Target{Activations: typ, Weights: e.device.Info().Weights, Pages: pages, SizeOf: func(b backend.Buffer) (int, bool) {
+	rows, err := s.Check(backend.Target{Activations: typ, Weights: weightTypes, Pages: pages, SizeOf: func(b backend.Buffer) (int, bool) {
 		own, ok := b.(*buffer)
 		if !ok {
 			return 0, false

@@ -17,6 +17,7 @@ import (
 	"github.com/minigpt-go/minigpt/inference"
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
+	"github.com/minigpt-go/minigpt/internal/compute/engine"
 	"github.com/minigpt-go/minigpt/internal/compute/graph"
 	"github.com/minigpt-go/minigpt/kernels"
 	"github.com/minigpt-go/minigpt/model"
@@ -180,4 +181,20 @@ func TestFailuresSayWhatToDo(t *testing.T) {
 			t.Errorf("got the error %v, want one with %q", err, advice)
 		}
 	}
+}
+
+func TestMemoryThatOthersHoldIsNotCounted(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it fills the card, which is slow under the sanitizer")
+	}
+	gpu, other := backend.Of(open(t, "cuda")), backend.Of(open(t, "cuda"))
+	network := graph.NetworkOf(randomModel(t, model.GPT2, "f32"))
+	shape := engine.BatchShape{Sequences: 1 << 12, Length: 64}
+	held := must(other.Alloc(int(other.Info().MemoryBytes - 256<<20)))
+	_, err := engine.NewScorer(gpu, network, shape)
+	held.Free()
+	if err == nil || !strings.Contains(err.Error(), "scoring needs") || !strings.Contains(err.Error(), " free;") {
+		t.Errorf("on a full card: got %v", err)
+	}
+	must(engine.NewScorer(gpu, network, shape)).Close()
 }

@@ -14,7 +14,7 @@ import (
 // reducer runs NCCL on a stream of its own, beside the backward pass.
 type reducer struct {
 	device *device
-	link   nccl.Communicator
+	link   *nccl.Communicator
 	stream cu.Stream
 	marker cu.Event
 }
@@ -37,6 +37,7 @@ func (d *device) Join(rank, ranks int, broadcast func([]byte) error) (backend.Re
 	if err != nil {
 		return nil, err
 	}
+	d.link.Store(r.link)
 	return r, nil
 }
 
@@ -61,6 +62,7 @@ func (r *reducer) Wait() error {
 func (r *reducer) Close() {
 	_ = r.device.Do(func() error {
 		r.link.Close()
+		r.device.link.CompareAndSwap(r.link, nil)
 		return errors.Join(cu.DestroyEvent(&r.marker), r.stream.Destroy())
 	})
 }

@@ -3,6 +3,7 @@
 package cuda_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -11,9 +12,12 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strings"
+	"syscall"
 	"testing"
 	"time"
 
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/internal/compute/engine"
 	"github.com/minigpt-go/minigpt/internal/compute/graph"
@@ -65,15 +69,40 @@ func TestOneNCCLRankFollowsOneProcess(t *testing.T) {
 	followsOneProcess(t, 0, 1, func([]byte) error { return nil })
 }
 
-// NCCL allows one rank a card on each host, so the two processes pose as two hosts and
-// talk over loopback.
 func TestTwoNCCLRanksFollowOneProcess(t *testing.T) {
+	onTwoRanks(t, func(rank int, broadcast func([]byte) error) { followsOneProcess(t, rank, 2, broadcast) })
+}
+
+func TestALostRankIsAnErrorAndNoHang(t *testing.T) {
+	onTwoRanks(t, func(rank int, broadcast func([]byte) error) {
+		gpu := backend.Of(open(t, "cuda")).(backend.Accelerator)
+		reducer := must(gpu.Join(rank, 2, broadcast))
+		defer reducer.Close()
+		tensor := must(backend.NewTensor(gpu, 1, 1<<20, dtype.F32))
+		sum := func() error {
+			return cmp.Or(reducer.Start(tensor), reducer.Wait(), tensor.ReadFloats(make([]float32, tensor.Len())))
+		}
+		if err := sum(); err != nil {
+			t.Fatal(err)
+		}
+		if rank == 1 {
+			syscall.Exit(0) // with no farewell to the other
+		}
+		if err := sum(); err == nil || !strings.Contains(err.Error(), "NCCL failed") {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
+// onTwoRanks runs the test again in two processes. NCCL allows one rank a card on each
+// host, so they pose as two hosts and talk over loopback.
+func onTwoRanks(t *testing.T, work func(rank int, broadcast func([]byte) error)) {
 	switch os.Getenv("NCCL_HOSTID") {
 	case "first":
-		followsOneProcess(t, 0, 2, func(id []byte) error { _, err := os.NewFile(3, "pipe").Write(id); return err })
+		work(0, func(id []byte) error { _, err := os.NewFile(3, "pipe").Write(id); return err })
 		return
 	case "second":
-		followsOneProcess(t, 1, 2, func(id []byte) error { _, err := io.ReadFull(os.NewFile(3, "pipe"), id); return err })
+		work(1, func(id []byte) error { _, err := io.ReadFull(os.NewFile(3, "pipe"), id); return err })
 		return
 	}
 	if testing.Short() {

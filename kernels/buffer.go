@@ -50,6 +50,9 @@ func describe[T Element](d *Device, shape []int) (*Buffer, int, error) {
 // Upload copies values to a new buffer, which the caller must close. With no
 // shape, it is a vector.
 func Upload[T Element](d *Device, values []T, shape ...int) (*Buffer, error) {
+	if err := d.check(); err != nil {
+		return nil, err
+	}
 	if len(shape) == 0 {
 		shape = []int{len(values)}
 	}
@@ -71,6 +74,9 @@ func Upload[T Element](d *Device, values []T, shape ...int) (*Buffer, error) {
 // primary context. That library still owns it: Close does not free it. The device's own
 // stream waits for no other, so let the writer finish first, or [Enqueue] on its stream.
 func Borrow[T Element](d *Device, address uintptr, shape ...int) (*Buffer, error) {
+	if err := d.check(); err != nil {
+		return nil, err
+	}
 	accelerator, ok := backend.Of(d).(backend.Accelerator)
 	if !ok {
 		return nil, errors.New("only a GPU's memory can be borrowed; on the CPU, pass a tensor")
@@ -90,7 +96,7 @@ func Borrow[T Element](d *Device, address uintptr, shape ...int) (*Buffer, error
 
 // Download waits for the device's own stream and returns a copy of the buffer.
 func Download[T Element](b *Buffer) ([]T, error) {
-	if b.memory == nil {
+	if b == nil || b.memory == nil {
 		return nil, errClosedBuffer
 	}
 	if want := reflect.TypeFor[T](); b.dtype.Type != want {

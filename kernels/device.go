@@ -67,8 +67,19 @@ func cudaOrdinal(name string) (int, bool) {
 	return int(ordinal), ok && err == nil
 }
 
+// check refuses a Device that did not come from Open.
+func (d *Device) check() error {
+	if d == nil || d.holder == nil {
+		return errors.New("the Device was never opened; get one from kernels.Open")
+	}
+	return nil
+}
+
 // String describes the device, as in "cpu (AVX2, 2 threads)".
 func (d *Device) String() string {
+	if d.check() != nil {
+		return "no device"
+	}
 	info := backend.Of(d).Info()
 	switch info.Threads {
 	case 0:
@@ -80,4 +91,9 @@ func (d *Device) String() string {
 }
 
 // Close releases the device. Close whatever uses it first.
-func (d *Device) Close() error { return backend.Of(d).Close() }
+func (d *Device) Close() error {
+	if err := d.check(); err != nil {
+		return err
+	}
+	return backend.Of(d).Close()
+}

@@ -33,6 +33,9 @@ type Batch struct {
 // GPU's primary context (CUDA's default stream is 1, CU_STREAM_LEGACY), or 0 for the
 // device's own, which [Download] waits for.
 func Enqueue(d *Device, batch Batch, stream uintptr) error {
+	if err := d.check(); err != nil {
+		return err
+	}
 	request, err := newRequest(batch.Values, batch.Logits)
 	if err != nil {
 		return err

@@ -58,6 +58,9 @@ func SampleLogits(d *Device, logits Array, draws []Draw) ([]int64, error) {
 }
 
 func sample(d *Device, values Array, logits bool, draws []Draw) ([]int64, error) {
+	if err := d.check(); err != nil {
+		return nil, err
+	}
 	request, err := newRequest(values, logits)
 	if err != nil {
 		return nil, err

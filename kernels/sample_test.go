@@ -213,3 +213,18 @@ func TestEnqueueDrawsAnewAndFlagsBadSettings(t *testing.T) {
 		}
 	})
 }
+
+func TestAnUnopenedDeviceIsAnError(t *testing.T) {
+	values := tensor.New(tensor.WithShape(1, 2), tensor.WithBacking([]float32{1, 2}))
+	for _, d := range []*Device{nil, {}} {
+		_, upload := Upload(d, []float32{1})
+		_, borrow := Borrow[float32](d, 64, 1)
+		_, topK := TopK(d, values, []int32{1}, []uint64{1})
+		_, logits := SampleLogits(d, values, []Draw{{}})
+		for i, err := range []error{upload, borrow, topK, logits, Enqueue(d, Batch{}, 0), d.Close()} {
+			if err == nil || !strings.Contains(err.Error(), "kernels.Open") {
+				t.Errorf("call %d on %v: got %v", i, d, err)
+			}
+		}
+	}
+}

@@ -5,6 +5,8 @@
 package engine
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
@@ -18,6 +20,7 @@ import (
 type resources struct {
 	backend   backend.Backend
 	precision dtype.Type // of the activations
+	planned   *graph.Network
 	releases  []func()
 	err       error
 }
@@ -26,13 +29,25 @@ type resources struct {
 func (r *resources) requireMemory(bytes int, work, advice string) {
 	info := r.backend.Info()
 	if r.err == nil && info.MemoryBytes > 0 && int64(bytes) > info.MemoryBytes {
-		r.err = fmt.Errorf("%s needs %s of memory, but %s has %s; %s",
-			work, human.Bytes(int64(bytes)), info.Name, human.Bytes(info.MemoryBytes), advice)
+		available := human.Bytes(info.MemoryBytes)
+		if _, shared := r.backend.(backend.Accelerator); shared {
+			available, advice = available+" free", advice+", or stop what else runs on it"
+		}
+		r.err = fmt.Errorf("%s needs %s of memory, but %s has %s; %s", work, human.Bytes(int64(bytes)), info.Name, available, advice)
 	}
+}
+
+// checkOpen keeps a backend from reading weights that closing the model has unmapped.
+func checkOpen(network *graph.Network) error {
+	if network != nil && network.Params[0].Data == nil {
+		return errors.New("the model is closed; keep it open for as long as it is in use")
+	}
+	return nil
 }
 
 func (r *resources) plan(network *graph.Network, options graph.Options) *graph.Plan {
 	plan := &graph.Plan{}
+	r.planned, r.err = network, cmp.Or(r.err, checkOpen(network))
 	if r.err == nil {
 		if planned, err := graph.NewPlan(network, options, r.precision); err != nil {
 			r.err = err
@@ -64,7 +79,15 @@ func (r *resources) compile(program *backend.Program) (executable backend.Execut
 // compiled is a plan that is ready to run.
 type compiled struct {
 	backend.Executable
-	output backend.Tensor
+	output  backend.Tensor
+	network *graph.Network // whose weights it reads, if any
+}
+
+func (c compiled) Run(call *backend.Call) error {
+	if err := checkOpen(c.network); err != nil {
+		return err
+	}
+	return c.Executable.Run(call)
 }
 
 // bind compiles a plan, followed by any more steps.
@@ -74,7 +97,7 @@ func (r *resources) bind(plan *graph.Plan, memory graph.Memory, more ...backend.
 	}
 	program, output := plan.Bind(memory)
 	program.Steps = append(program.Steps, more...)
-	return compiled{r.compile(program), output}
+	return compiled{r.compile(program), output, r.planned}
 }
 
 // finish returns the first error, having released everything if there is one.

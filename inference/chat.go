@@ -1,6 +1,8 @@
 package inference
 
 import (
+	"errors"
+
 	"github.com/minigpt-go/minigpt/internal/text/bpe"
 	"github.com/minigpt-go/minigpt/internal/text/chat"
 	"github.com/minigpt-go/minigpt/tokenizer"
@@ -34,6 +36,9 @@ func NewChatTemplate(tok *tokenizer.Tokenizer) (*ChatTemplate, error) {
 // Prompt returns the ids from which [Sampler.Generate] writes the assistant's next
 // message. A conversation has up to 2,000 messages and 8 MiB.
 func (t *ChatTemplate) Prompt(messages []Message) ([]int32, error) {
+	if t.template == nil {
+		return nil, errors.New("the ChatTemplate is empty; get one from NewChatTemplate")
+	}
 	converted := make([]chat.Message, len(messages))
 	for i, message := range messages {
 		converted[i] = chat.Message(message)

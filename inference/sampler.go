@@ -23,6 +23,8 @@ import (
 // fallbackCacheBudget serves a device that does not know its memory.
 const fallbackCacheBudget = 2 << 30
 
+var errZeroSampler = errors.New("the Sampler is empty; get one from NewSampler")
+
 // Sampler generates from one model on one device. It keeps the cache of its last
 // batch, so a prompt that shares a prefix with one of those sequences pays only
 // for the rest. One goroutine uses it at a time, and the model's weights must not
@@ -59,8 +61,11 @@ type Usage struct {
 // NewSampler returns a Sampler, which must be closed before m and device are.
 // With a nil tokenizer there is no text, and no stop at an end-of-text token.
 func NewSampler(m *model.Model, tok *tokenizer.Tokenizer, device *kernels.Device) (*Sampler, error) {
-	if m == nil || device == nil {
+	if m == nil || m.Config().Layers == 0 || device == nil || *device == (kernels.Device{}) {
 		return nil, errors.New("a Sampler needs a model and a device; open them with model.Open and kernels.Open")
+	}
+	if tok != nil && tok.Size() == 0 {
+		return nil, errors.New("the Tokenizer is empty; get one from tokenizer.Open, or pass nil")
 	}
 	network := graph.NetworkOf(m)
 	decoder, err := engine.NewDecoder(backend.Of(device), network)
@@ -149,6 +154,9 @@ func (s *Sampler) Logits(ctx context.Context, prompts [][]int32) (*tensor.Dense,
 	if len(prompts) == 0 {
 		return nil, errors.New("there are no prompts to compute logits for; give at least one")
 	}
+	if s.vocabulary == nil {
+		return nil, errZeroSampler
+	}
 	for i, prompt := range prompts {
 		if len(prompt) > s.context {
 			return nil, fmt.Errorf("prompt %d has %d tokens; shorten it to the context's %d", i+1, len(prompt), s.context)
@@ -184,6 +192,9 @@ func (s *Sampler) Close() {
 func (s *Sampler) begin() error {
 	if s.closed {
 		return errors.New("the Sampler is closed; make a new one")
+	}
+	if s.decoder == nil {
+		return errZeroSampler
 	}
 	if s.running {
 		return errors.New("the Sampler is in the middle of a call; use a second one")

@@ -37,8 +37,8 @@ func decodeConfig(object keys) (Config, error) {
 
 	r.require("vocab_size")
 	c.VocabularySize = r.size("vocab_size", 0, maxVocabulary)
-	c.BOS = r.tokenIDs(nil, "bos_token_id", c.VocabularySize)
-	c.EOS = r.tokenIDs(nil, "eos_token_id", c.VocabularySize)
+	c.BOS = r.tokenIDs("bos_token_id", c.VocabularySize)
+	c.EOS = r.tokenIDs("eos_token_id", c.VocabularySize)
 	return c.withDefaults(), cmp.Or(r.err, c.Validate())
 }
 

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"slices"
+	"strings"
 
 	"github.com/minigpt-go/minigpt/internal/compute/sampling"
 )
@@ -50,14 +52,43 @@ func (m *Model) readGeneration(path string) error {
 	m.generationKeys = object
 	r, c := &keyReader{keys: object}, &m.config
 	decodeSampling(r)
-	c.EOS = r.tokenIDs(c.EOS, "eos_token_id", c.VocabularySize)
-	if bos := r.tokenIDs(c.BOS, "bos_token_id", c.VocabularySize); len(bos) > 0 {
+	if eos := r.tokenIDs("eos_token_id", c.VocabularySize); len(eos) > 0 {
+		c.EOS = eos
+	}
+	if bos := r.tokenIDs("bos_token_id", c.VocabularySize); len(bos) > 0 {
 		c.BOS = bos[:1]
 	}
 	if r.err != nil {
 		return fmt.Errorf("%s: %w", path, r.err)
 	}
+	if ignored := ignoredGenerationKeys(object); len(ignored) > 0 {
+		m.warnings = append(m.warnings, fmt.Sprintf("%s sets %s, which minigpt does not apply; the text may differ from that of transformers",
+			path, strings.Join(ignored, ", ")))
+	}
 	return nil
+}
+
+// unappliedKeys change which token transformers chooses, unless they have the value given here.
+var unappliedKeys = map[string]float64{
+	"bad_words_ids": unset, "begin_suppress_tokens": unset, "suppress_tokens": unset, "sequence_bias": unset,
+	"force_words_ids": unset, "forced_bos_token_id": unset, "forced_eos_token_id": unset, "forced_decoder_ids": unset,
+	"exponential_decay_length_penalty": unset, "stop_strings": unset, "watermarking_config": unset, "dola_layers": unset, "top_h": unset,
+	"no_repeat_ngram_size": 0, "encoder_no_repeat_ngram_size": 0, "min_length": 0, "min_new_tokens": 0,
+	"epsilon_cutoff": 0, "eta_cutoff": 0, "penalty_alpha": 0,
+	"num_beams": 1, "typical_p": 1, "guidance_scale": 1, "encoder_repetition_penalty": 1,
+}
+
+// unset is for a key that only null or an empty list turns off.
+const unset = -1
+
+func ignoredGenerationKeys(object keys) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(unappliedKeys)), func(key string) bool {
+		if list, ok := object[key].([]any); ok {
+			return len(list) == 0
+		}
+		number, ok := asNumber(object[key])
+		return object[key] == nil || (ok && number == unappliedKeys[key])
+	})
 }
 
 func (m *Model) encodeGeneration() keys {

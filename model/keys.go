@@ -169,9 +169,9 @@ func (r *keyReader) size(key string, fallback, limit int) int {
 	return int(value)
 }
 
-// tokenIDs adds a key's id, or list of ids, to ids. It leaves out those beyond
+// tokenIDs reads a key's id, or list of ids. It leaves out those beyond
 // the vocabulary, which transformers writes by default for a small model.
-func (r *keyReader) tokenIDs(ids []int32, key string, vocabulary int) []int32 {
+func (r *keyReader) tokenIDs(key string, vocabulary int) (ids []int32) {
 	list, ok := r.keys[key].([]any)
 	if !ok && r.has(key) {
 		list = []any{r.keys[key]}

@@ -3,6 +3,7 @@ package model
 import (
 	"cmp"
 	"fmt"
+	"math"
 
 	"gorgonia.org/gorgonia"
 
@@ -122,7 +123,7 @@ func decodeLlama(r *keyReader) Config {
 	if attention, mlp := r.flag("attention_bias", false), r.flag("mlp_bias", false); attention || mlp {
 		c.Bias, v.noQKVBias, v.noOutputBias, v.noMLPBias = true, !attention, !attention, !mlp
 	}
-	r.absent("sliding_window")
+	refuseWindow(r, 0, c.ContextLength)
 	c.variant = v
 	return c
 }
@@ -146,14 +147,25 @@ func decodeLlamaShape(r *keyReader, defaultContext int) (Config, llamaVariant) {
 		r.unsupported("hidden_act", "silu")
 	}
 	r.only("rope_interleaved", false)
-	r.only("use_sliding_window", false)
 	for _, layerType := range typed[[]any](r, "layer_types", nil, "a list") {
-		if layerType != "full_attention" {
+		if layerType != "full_attention" && (layerType != slidingAttention || !r.has(windowKey)) {
 			r.unsupported("layer_types", "full_attention in every layer")
 			break
 		}
 	}
 	return c, llamaVariant{rope: decodeRoPE(r, c.ContextLength)}
+}
+
+const windowKey, slidingAttention = "sliding_window", "sliding_attention"
+
+// refuseWindow lets a sliding window pass if it holds the whole context, and so hides nothing.
+func refuseWindow(r *keyReader, fallback, context int) {
+	if _, stated := r.keys[windowKey]; stated {
+		fallback = 0 // null is no window
+	}
+	if window := r.size(windowKey, fallback, math.MaxInt32); window != 0 && window < context {
+		r.failf("a %s of %d tokens in a context of %d is not supported; lower max_position_embeddings to %[2]d", windowKey, window, context)
+	}
 }
 
 func encodeLlama(c Config) keys {

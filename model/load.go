@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"unsafe"
@@ -26,8 +27,12 @@ func (m *Model) loadWeights(dir string, conversion *dtype.Type) (err error) {
 		return err
 	}
 	network := define(m.config)
-	if err := weights.refuseUndeclaredBiases(slices.Concat(network.Params, paddingBiases(m.config))); err != nil {
+	declared := slices.Concat(network.Params, paddingBiases(m.config))
+	if err := weights.refuseUndeclaredBiases(declared); err != nil {
 		return err
+	}
+	if unused := weights.unused(declared); len(unused) > 0 {
+		m.warnings = append(m.warnings, unusedWarning(dir, unused))
 	}
 	m.holder, m.files = network, weights.files
 	return weights.bind(m.config, network.Params, conversion)
@@ -101,7 +106,7 @@ func (c *checkpoint) settleBiases(config *Config) error {
 }
 
 // refuseUndeclaredBiases catches weights, such as Qwen2's, under a config that
-// would run them without their biases. Other spare tensors do no harm.
+// would run them without their biases.
 func (c *checkpoint) refuseUndeclaredBiases(params []*graph.Param) error {
 	declared := map[string]bool{}
 	for _, p := range params {
@@ -115,6 +120,35 @@ func (c *checkpoint) refuseUndeclaredBiases(params []*graph.Param) error {
 		}
 	}
 	return nil
+}
+
+// knownBuffers end the names of tensors that are worked out, not learnt: masks and RoPE's frequencies.
+var knownBuffers = []string{".attn.bias", ".attn.masked_bias", "rotary_emb.inv_freq"}
+
+// unused lists the stored tensors that nothing accounts for. A spare head is a tied one's copy.
+func (c *checkpoint) unused(params []*graph.Param) (names []string) {
+	spare := maps.Clone(c.locations)
+	delete(spare, headName)
+	for _, p := range params {
+		delete(spare, bareName(p.Name))
+	}
+	for _, at := range spare {
+		if !slices.ContainsFunc(knownBuffers, func(suffix string) bool { return strings.HasSuffix(at.name, suffix) }) {
+			names = append(names, at.name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+func unusedWarning(dir string, names []string) string {
+	const named = 3
+	list := strings.Trim(fmt.Sprintf("%.100q", names[:min(len(names), named)]), "[]")
+	if len(names) > named {
+		list += fmt.Sprintf(" and %d more", len(names)-named)
+	}
+	return fmt.Sprintf("the weights in %s hold tensors that are not used (%s); check that its %s belongs with them and has the right number of layers",
+		dir, list, configFile)
 }
 
 // bind points each parameter at its mapped tensor, or at a copy where that is

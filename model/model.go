@@ -9,6 +9,7 @@ package model
 import (
 	"errors"
 	"os"
+	"slices"
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/compute/graph"
@@ -30,6 +31,7 @@ type Model struct {
 	// replaced lists files that Save could not delete while they were mapped.
 	replaced []string
 	closed   bool
+	warnings []string
 }
 
 // New makes an untrained float32 model. A seed gives the same weights on every
@@ -53,13 +55,24 @@ func (m *Model) initialize(typ dtype.Type, seed uint64) error {
 }
 
 // Config returns the model's shape with the defaults filled in. For an opened
-// model, EOS holds the ids of both config.json and generation_config.json.
+// model, BOS and EOS are those of generation_config.json, or else of config.json.
 func (m *Model) Config() Config { return m.config.withDefaults() }
+
+// Warnings says, a sentence each, what [Open] found in the folder and does not use.
+func (m *Model) Warnings() []string { return slices.Clone(m.warnings) }
+
+// checkMade refuses a Model that came from neither Open nor New.
+func (m *Model) checkMade() error {
+	if m == nil || m.holder == nil {
+		return errors.New("the Model is empty; get one from model.Open or model.New")
+	}
+	return nil
+}
 
 // Close releases the weights. Close whatever uses the model first.
 func (m *Model) Close() error {
-	if m.closed {
-		return nil
+	if err := m.checkMade(); err != nil || m.closed {
+		return err
 	}
 	m.closed = true
 	for _, p := range graph.NetworkOf(m).Params {

@@ -157,8 +157,9 @@ func TestEOSForms(t *testing.T) {
 		{"null", "null", nil},
 		{"0", "null", []int32{0}},
 		{"null", "[7]", []int32{7}},
-		{"[5, 6]", "6", []int32{5, 6}},
-		{"5", "[7, 5, 8]", []int32{5, 7, 8}},
+		{"[5, 6]", "6", []int32{6}},
+		{"5", "50256", []int32{5}},
+		{"5", "[7, 5, 8]", []int32{7, 5, 8}},
 		{"50256", "[-1, 36, 37]", []int32{36}},
 		{"[]", "", nil},
 		{"4", "", []int32{4}},
@@ -173,6 +174,65 @@ func TestEOSForms(t *testing.T) {
 		if got := open(t, dir, Options{}).Config().EOS; !slices.Equal(got, test.want) {
 			t.Errorf("%s with %s: got %v, want %v", test.config, test.generation, got, test.want)
 		}
+	}
+}
+
+func TestTheGenerationConfigCorrectsStaleIDsInASavedCopyToo(t *testing.T) {
+	dir, saved := copyOf(t, llamaFixture), t.TempDir()
+	editKeys(t, filepath.Join(dir, configFile), `{"bos_token_id": 1, "eos_token_id": 2}`)
+	editKeys(t, filepath.Join(dir, generationFile), `{"bos_token_id": 3, "eos_token_id": 4}`)
+	check(t, open(t, dir, Options{}).Save(saved))
+	for _, dir := range []string{dir, saved} {
+		if c := open(t, dir, Options{}).Config(); !slices.Equal(slices.Concat(c.BOS, c.EOS), []int32{3, 4}) {
+			t.Errorf("BOS is %v and EOS %v", c.BOS, c.EOS)
+		}
+	}
+}
+
+func TestSettingsThatNeverTakeEffectOpen(t *testing.T) {
+	for changes, fixture := range map[string]string{
+		`{"sliding_window": 16}`:                            llamaFixture,
+		`{"sliding_window": 4}`:                             qwen2Fixture,
+		`{"use_sliding_window": true, "sliding_window": 4}`: qwen2Fixture,
+		`{"use_sliding_window": true, "sliding_window": 4, "layer_types": null, "max_window_layers": 2}`:             qwen2Fixture,
+		`{"use_sliding_window": true, "sliding_window": null, "layer_types": null, "max_window_layers": 0}`:          qwen2Fixture,
+		`{"use_sliding_window": true, "sliding_window": 16, "layer_types": ["full_attention", "sliding_attention"]}`: qwen2Fixture,
+		`{"rope_parameters": {"rope_type": "dynamic", "factor": 4.0, "rope_theta": 1000000.0}}`:                      qwen2Fixture,
+	} {
+		dir := copyOf(t, fixture)
+		editKeys(t, filepath.Join(dir, configFile), changes)
+		wantRecordedLogits(t, open(t, dir, Options{}), fixture)
+	}
+}
+
+func TestWhatIsNotUsedIsNamed(t *testing.T) {
+	for _, fixture := range transformersFixtures(t) {
+		if warnings := open(t, fixture, Options{}).Warnings(); len(warnings) > 0 {
+			t.Errorf("%s: %q", fixture, warnings)
+		}
+	}
+	for _, test := range []struct{ fixture, file, changes, want string }{
+		{llamaFixture, configFile, `{"num_hidden_layers": 1}`, `"model.layers.1.input_layernorm.weight"`},
+		{shardsFixture, configFile, `{"num_hidden_layers": 1}`, "and 6 more"},
+		{gpt2Fixture, configFile, `{"n_layer": 1}`, "h.1.attn.c_attn.bias"},
+		{gpt2Fixture, generationFile, `{"suppress_tokens": [1], "bad_words_ids": [[2]], "no_repeat_ngram_size": 3, "forced_eos_token_id": 0}`,
+			"sets bad_words_ids, forced_eos_token_id, no_repeat_ngram_size, suppress_tokens,"},
+		{gpt2Fixture, generationFile, `{"suppress_tokens": [], "bad_words_ids": null, "min_length": 0, "typical_p": 1.0, "num_beams": 4}`, "sets num_beams, which"},
+	} {
+		dir := copyOf(t, test.fixture)
+		editKeys(t, filepath.Join(dir, test.file), test.changes)
+		if warnings := open(t, dir, Options{}).Warnings(); len(warnings) != 1 || !strings.Contains(warnings[0], test.want) {
+			t.Errorf("%s: got %q, want one with %q", test.changes, warnings, test.want)
+		}
+	}
+}
+
+func TestAZeroModelIsAnError(t *testing.T) {
+	var m Model
+	wantError(t, m.Save(t.TempDir()), "model.Open")
+	wantError(t, m.Close(), "model.Open")
+	if m.Config().Parameters() != 0 || m.Sampling() != (SamplingDefaults{}) {
+		t.Error("it claims to hold something")
 	}
 }
 

@@ -67,7 +67,7 @@ func decodeRoPE(outer *keyReader, context int) rope {
 		typeKey = "type"
 	}
 	switch scaling := r.text(typeKey, "default"); scaling {
-	case "default":
+	case "default", "dynamic": // which scales only positions beyond the context
 	case ropeLinear:
 		r.require("factor")
 		result.scaling, result.factor = scaling, r.positive("factor", 1)
@@ -81,7 +81,7 @@ func decodeRoPE(outer *keyReader, context int) rope {
 			r.mustBe("high_freq_factor", "above low_freq_factor")
 		}
 	default:
-		r.unsupported(typeKey, "default, linear or llama3")
+		r.unsupported(typeKey, "default, dynamic, linear or llama3")
 	}
 	r.absent("full_attention") // settings for each type of layer
 	for _, level := range []*keyReader{outer, r} {

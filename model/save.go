@@ -23,6 +23,9 @@ var shardName = regexp.MustCompile(`^model-\d+-of-\d+\.safetensors$`)
 // there, shards included, even if that is where m was opened from. The weights
 // keep the type that they have in memory, which must not be int8.
 func (m *Model) Save(dir string) error {
+	if err := m.checkMade(); err != nil {
+		return err
+	}
 	if m.closed {
 		return errors.New("cannot save a model that has been closed")
 	}

@@ -117,6 +117,9 @@ func (f *modelFlags) open(ctx context.Context, s *streams) (*openedModel, error)
 	if opened.Model, err = model.Open(dir, f.options); err != nil {
 		return nil, err
 	}
+	for _, warning := range opened.Warnings() {
+		s.warnf("%s", warning)
+	}
 	if !f.weightsOnly {
 		if opened.tokenizer, err = tokenizer.Open(dir); err != nil {
 			_ = opened.Close()

@@ -14,21 +14,27 @@ import (
 type row struct {
 	index  int
 	result *Result
-	// tokens are the prompt and the new ones. The model sees them from start on,
-	// and sequence holds the part of that which has been evaluated.
-	tokens   []int32
-	start    int
-	sequence *kvcache.Sequence
-	text     textStream
+	// tokens are the prompt and the new ones, less the first omitted. The model sees
+	// them from position start on, and sequence holds the part of that which has been evaluated.
+	tokens         []int32
+	omitted, start int
+	sequence       *kvcache.Sequence
+	// penalised is kept only under a repetition penalty.
+	penalised distinctIDs
+	text      textStream
 	// choice asks for the next token, and token and logProb answer it.
 	choice  backend.Choice
 	token   int32
 	logProb float64
 }
 
+func (r *row) length() int { return r.omitted + len(r.tokens) }
+
+func (r *row) window() []int32 { return r.tokens[r.start-r.omitted:] }
+
 // prefix is all that the model sees but the last token, whose logits are wanted
 // and so cannot come from the cache.
-func (r *row) prefix() []int32 { return r.tokens[r.start : len(r.tokens)-1] }
+func (r *row) prefix() []int32 { return r.tokens[r.start-r.omitted : len(r.tokens)-1] }
 
 // batch is a group of sequences that advance together, a token a step.
 type batch struct {
@@ -53,8 +59,20 @@ func (s *Sampler) nextBatch(results []Result, first int, options *Options) *batc
 		if b.size > 0 && bytes > s.cacheBudget {
 			break
 		}
-		// The prompt has no spare capacity, so the first new token copies it.
-		r := &row{index: i, result: result, tokens: result.PromptTokenIDs, start: result.PromptTokensCut}
+		r := &row{index: i, result: result, start: result.PromptTokensCut}
+		// The prompt has no spare capacity, so the first new token copies it. Only a
+		// device's draw and the callbacks need the part that the model never sees.
+		if !b.onDevice && options.Adjust == nil && options.Choose == nil {
+			r.omitted = r.start
+		}
+		r.tokens = result.PromptTokenIDs[r.omitted:]
+		switch {
+		case options.RepetitionPenalty == 1:
+		case b.size > 0 && i%options.Samples > 0: // another sample of the same prompt
+			r.penalised = b.rows[b.size-1].penalised.clone()
+		default:
+			r.penalised = newDistinctIDs(result.PromptTokenIDs, s.vocabulary.size)
+		}
 		r.text.stops, r.choice = options.Stop, options.choice(result.Seed)
 		b.rows = append(b.rows, r)
 		b.size++
@@ -137,13 +155,13 @@ func (b *batch) step(ctx context.Context) error {
 	b.inputs = b.inputs[:0]
 	for _, r := range b.rows {
 		// Every key and value depends on all before it, so a window that moves starts over.
-		if start := o.Overflow.windowStart(len(r.tokens), s.context); start != r.start || o.NoCache {
+		if start := o.Overflow.windowStart(r.length(), s.context); start != r.start || o.NoCache {
 			r.start = start
 			r.sequence.Rewind(0)
 		}
-		b.inputs = append(b.inputs, kvcache.Input{Sequence: r.sequence, Tokens: r.tokens[r.start+r.sequence.Len():], Logits: 1})
-		r.choice.Tokens = r.tokens
+		b.inputs = append(b.inputs, kvcache.Input{Sequence: r.sequence, Tokens: r.window()[r.sequence.Len():], Logits: 1})
 		if b.onDevice {
+			r.choice.Tokens = r.tokens
 			b.inputs[len(b.inputs)-1].Choice = &r.choice
 		}
 	}
@@ -169,6 +187,7 @@ func (b *batch) extend(r *row) FinishReason {
 		return FinishEOS
 	}
 	r.tokens = append(r.tokens, r.token)
+	r.penalised.add(r.token)
 	r.result.TokenIDs = append(r.result.TokenIDs, r.token)
 	if b.options.LogProbs {
 		r.result.LogProbs = append(r.result.LogProbs, r.logProb)
@@ -184,7 +203,7 @@ func (b *batch) limitReached(r *row) FinishReason {
 	switch {
 	case len(r.result.TokenIDs) >= b.options.MaxTokens:
 		return FinishLength
-	case b.options.Overflow == OverflowStop && len(r.tokens) > b.sampler.context:
+	case b.options.Overflow == OverflowStop && r.length() > b.sampler.context:
 		return FinishContext
 	}
 	return ""

@@ -54,7 +54,7 @@ func (c *chooser) choose(output kvcache.Output, rows []*row, o *Options, onDevic
 	}
 	return output.EachRow(func(i int, logits []float32) error {
 		if err := c.chooseRow(logits, rows[i], o); err != nil {
-			return fmt.Errorf("choosing token %d of sequence %d: %w", len(rows[i].tokens)+1, rows[i].index+1, err)
+			return fmt.Errorf("choosing token %d of sequence %d: %w", rows[i].length()+1, rows[i].index+1, err)
 		}
 		return nil
 	})
@@ -67,8 +67,8 @@ func (c *chooser) chooseRow(raw []float32, r *row, o *Options) (err error) {
 		logits = c.copyRow(raw)
 	}
 	c.vocabulary.maskUnused(logits)
-	c.scratch.Penalize(logits, ch.Tokens, ch.Penalty)
-	step := Step{Index: r.index, TokenIDs: slices.Clip(ch.Tokens), Logits: c.view, Random: sampling.Random(ch.Seed, uint64(len(ch.Tokens)))}
+	c.scratch.Penalize(logits, r.penalised.ids, ch.Penalty)
+	step := Step{Index: r.index, TokenIDs: slices.Clip(r.tokens), Logits: c.view, Random: sampling.Random(ch.Seed, uint64(r.length()))}
 	if o.Adjust != nil {
 		if err := o.Adjust(step); err != nil {
 			return err

@@ -184,7 +184,7 @@ func (s *Session) undo(context.Context, string) error {
 }
 
 func (s *Session) reset(context.Context, string) error {
-	s.history.turns, s.history.seen = nil, nil
+	s.history.replaceTurns(nil)
 	s.out.notef("Starting again.")
 	return nil
 }

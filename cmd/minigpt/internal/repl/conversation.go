@@ -27,17 +27,26 @@ type conversation struct {
 	template  *inference.ChatTemplate
 	system    *string
 	turns     []turn
-	// seen are the ids of the latest prompt and reply, which the Sampler has cached.
-	seen []int32
+	// seen are the ids of the latest prompt and reply, which the Sampler has cached,
+	// less those that are settled.
+	seen    []int32
+	settled settledText
 }
 
 func (c *conversation) isChat() bool { return c.template != nil }
 
-// textWith is the whole text once input is added. Input starts a new line, as it did
-// on the screen, unless it begins with white space.
-func (c *conversation) textWith(input string) string {
+func (c *conversation) replaceTurns(turns []turn) {
+	c.turns, c.seen, c.settled = turns, nil, settledText{}
+}
+
+// textWith is the whole text once input is added.
+func (c *conversation) textWith(input string) string { return joinTurns("", c.turns, input) }
+
+// joinTurns starts a new line for each input, as the screen did, unless it begins with white space.
+func joinTurns(before string, turns []turn, input string) string {
 	var text strings.Builder
-	for _, t := range append(slices.Clip(c.turns), turn{Input: input}) {
+	text.WriteString(before)
+	for _, t := range append(slices.Clip(turns), turn{Input: input}) {
 		if soFar := text.String(); soFar != "" && t.Input != "" && !strings.HasSuffix(soFar, "\n") && !strings.ContainsAny(t.Input[:1], " \t\n") {
 			text.WriteByte('\n')
 		}
@@ -85,10 +94,17 @@ func (c *conversation) render(input string, skipped int) ([]int32, error) {
 
 // reuseTokens returns ids with their beginning spelled in the tokens already seen. A model
 // often writes text in other tokens than the tokenizer would pick, and the cache would
-// be of no use from there on. An added token matches only itself.
+// be of no use from there on.
 func (c *conversation) reuseTokens(ids []int32) []int32 {
+	keep, skip := c.matchSeen(ids)
+	return slices.Concat(c.seen[:keep], ids[skip:])
+}
+
+// matchSeen finds the longest seen[:keep] and ids[:skip] that spell the same text. An
+// added token matches only itself.
+func (c *conversation) matchSeen(ids []int32) (keep, skip int) {
 	// seen[:i] and ids[:j] have been taken; old and fresh are their unmatched bytes.
-	var i, j, keep, skip int
+	var i, j int
 	var old, fresh string
 	for {
 		if old == "" && fresh == "" {
@@ -105,7 +121,7 @@ func (c *conversation) reuseTokens(ids []int32) []int32 {
 		}
 		n := min(len(old), len(fresh))
 		if n == 0 || old[:n] != fresh[:n] {
-			return slices.Concat(c.seen[:keep], ids[skip:])
+			return keep, skip
 		}
 		old, fresh = old[n:], fresh[n:]
 	}

@@ -110,6 +110,9 @@ func (s *Session) tree(ctx context.Context, input string) error {
 	if s.out.JSON {
 		return treeview.JSON(s.out, tree)
 	}
+	if why := treeview.WhyOnePath(tree, options); why != "" {
+		s.out.notef("%s; a lower /set threshold shows the alternatives.", why)
+	}
 	if tree.Truncated {
 		s.out.notef("These are the likeliest %d nodes; a higher /set threshold gives fewer branches.", treeNodes)
 	}
@@ -125,7 +128,7 @@ func (s *Session) tree(ctx context.Context, input string) error {
 func (s *Session) healText(ctx context.Context, input string) error {
 	text := unquote(input)
 	if !s.history.isChat() {
-		text = s.history.textWith(text)
+		text = s.history.openText(text)
 	}
 	stable, unstable, err := s.config.Tokenizer.SplitPrompt(text)
 	if err != nil {
@@ -134,7 +137,7 @@ func (s *Session) healText(ctx context.Context, input string) error {
 	if unstable == "" {
 		return errors.New("there is no word to finish; give one, as in /heal The capital of Austr")
 	}
-	healed, err := s.config.Sampler.Heal(ctx, s.history.reuseTokens(stable), unstable, inference.DefaultHealOptions())
+	healed, err := s.config.Sampler.Heal(ctx, s.history.textPrompt(stable), unstable, inference.DefaultHealOptions())
 	if err != nil {
 		return err
 	}

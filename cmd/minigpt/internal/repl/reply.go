@@ -40,8 +40,9 @@ type request struct {
 func (s *Session) prepare(input string) (r request, err error) {
 	r.Input = input
 	if !s.history.isChat() {
-		r.ids, err = s.config.Tokenizer.EncodePrompt(s.history.textWith(input))
-		r.ids = s.history.reuseTokens(r.ids)
+		if r.ids, err = s.config.Tokenizer.EncodePrompt(s.history.openText(input)); err == nil {
+			r.ids = s.history.textPrompt(r.ids)
+		}
 		return r, err
 	}
 	length := s.config.ContextLength
@@ -54,17 +55,20 @@ func (s *Session) prepare(input string) (r request, err error) {
 }
 
 func (s *Session) prepareHealed(ctx context.Context, input string) (request, error) {
-	stable, unstable, err := s.config.Tokenizer.SplitPrompt(s.history.textWith(input))
+	stable, unstable, err := s.config.Tokenizer.SplitPrompt(s.history.openText(input))
 	if err != nil {
 		return request{}, err
 	}
-	healed, err := s.config.Sampler.Heal(ctx, s.history.reuseTokens(stable), unstable, inference.DefaultHealOptions())
+	healed, err := s.config.Sampler.Heal(ctx, s.history.textPrompt(stable), unstable, inference.DefaultHealOptions())
 	return request{turn{Input: input}, healed.PromptTokenIDs, &healed}, err
 }
 
 // send adds input and the model's reply to the conversation. Of several samples the
 // last is kept, and of an interrupted one what it had written.
 func (s *Session) send(ctx context.Context, input string) error {
+	if !s.history.isChat() {
+		s.history.settle()
+	}
 	r, err := s.prepare(input)
 	if s.heal && input != "" {
 		r, err = s.prepareHealed(ctx, input)
@@ -89,7 +93,7 @@ func (s *Session) send(ctx context.Context, input string) error {
 	if result.FinishReason == "" {
 		return err
 	}
-	s.history.seen = slices.Concat(r.ids, result.TokenIDs)
+	s.history.seen = slices.Concat(r.ids[len(s.history.settled.ids):], result.TokenIDs)
 	if result.FinishReason == inference.FinishContext && len(result.TokenIDs) == 0 {
 		return errors.New("the context is full; /undo, /reset, or /set overflow shift to go on")
 	}
@@ -138,10 +142,18 @@ func (s *Session) generate(ctx context.Context, r request) (inference.Result, er
 // comment says what the text of a reply does not show.
 func (s *Session) comment(result inference.Result) {
 	length, limit := len(result.PromptTokenIDs)+len(result.TokenIDs), s.config.ContextLength
+	read := length - 1 // the model never reads the last token that it draws
+	if result.FinishReason == inference.FinishEOS {
+		read++
+	}
 	switch {
 	case result.FinishReason == inference.FinishContext && len(result.TokenIDs) > 0:
 		s.out.notef("Stopped at the end of the context; /set overflow shift goes on.")
-	case length > limit+1 && s.options.Overflow != inference.OverflowStop && (s.history.isChat() || len(s.history.seen) <= limit+1):
+	case read <= limit || s.options.Overflow == inference.OverflowStop:
+	case s.history.system != nil:
+		s.out.warnf("the text has %s tokens and the context holds %s, so the system message has slid out of it; /set overflow stop prevents that",
+			human.Count(length), human.Count(limit))
+	case s.history.isChat() || len(s.history.settled.ids)+len(s.history.seen) <= limit+1 && length > limit+1:
 		s.out.warnf("the text has %s tokens and the context holds %s, so the model no longer sees its beginning", human.Count(length), human.Count(limit))
 	}
 	switch {

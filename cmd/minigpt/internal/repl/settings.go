@@ -62,6 +62,9 @@ func (s *Session) set(_ context.Context, argument string) error {
 	}
 	*s = changed
 	s.out.notef("%s is now %s.", name, s.settings()[at])
+	if name == "stop" && strings.Contains(value, `\`) && !strings.Contains(value, `"`) {
+		s.out.notef(`A backslash is plain text, except in double quotes as in /stop "\n".`)
+	}
 	return nil
 }
 

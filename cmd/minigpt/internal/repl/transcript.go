@@ -93,7 +93,8 @@ func (s *Session) load(_ context.Context, argument string) error {
 	case !t.Chat && s.history.isChat():
 		return fmt.Errorf("%s holds plain text; start with --chat=false to load it", path)
 	}
-	s.history.system, s.history.turns, s.history.seen = t.System, t.Turns, nil
+	s.history.system = t.System
+	s.history.replaceTurns(t.Turns)
 	s.out.notef("Loaded %s; /show prints the conversation.", countTurns(len(t.Turns)))
 	return nil
 }

@@ -5,6 +5,7 @@ package treeview
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/minigpt-go/minigpt/inference"
 	"github.com/minigpt-go/minigpt/internal/base/human"
@@ -64,6 +65,20 @@ func pathPercent(n *inference.TreeNode) string { return percent(math.Exp(n.LogPr
 // Summary counts the leaves and the nodes.
 func Summary(tree *inference.Tree) string {
 	return counted(len(tree.Leaves()), "leaf", "leaves") + ", " + counted(tree.Nodes, "node", "nodes")
+}
+
+// WhyOnePath starts a sentence on a tree that the threshold left without a branch.
+// For any other it is empty.
+func WhyOnePath(tree *inference.Tree, options inference.TreeOptions) string {
+	path := newRun(tree.Root, "")
+	if tree.Nodes == 0 || options.Temperature == 0 || options.Threshold == 0 || path.last().IsBranchPoint() {
+		return ""
+	}
+	passed := slices.ContainsFunc(path.nodes[1:], func(n *inference.TreeNode) bool { return n.Probability > options.Threshold })
+	if passed {
+		return fmt.Sprintf("No step has a second token above the threshold of %v", options.Threshold)
+	}
+	return fmt.Sprintf("No token passes the threshold of %v, so this is only the likeliest path", options.Threshold)
 }
 
 func counted(n int, one, many string) string {

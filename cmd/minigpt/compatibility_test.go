@@ -151,6 +151,7 @@ func (s surface) addOutputs() {
 	} {
 		s.addJSON(command, minigpt(command+" "+args, "72 105")...)
 	}
+	s.addJSON("generate", minigpt("generate -m run -n 0 --prompts -", `{"id": 7, "prompt": "the"}`)...)
 
 	write("run/chat_template.jinja", "{{ messages[-1].content }}")
 	entries := []string{"reply", "/probs", "/tree", "/heal th", "/stats", "/set", "/system", "/show", "/help"}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -18,32 +17,25 @@ func (o *generateOptions) checkHeal() error {
 }
 
 // suggestHeal speaks once, however many prompts end in a space.
-func (o *generateOptions) suggestHeal(s *streams, prompts []string) {
-	at := slices.IndexFunc(prompts, func(prompt string) bool { return strings.HasSuffix(prompt, " ") })
-	if at >= 0 && !o.heal && !o.chat.enabled() {
-		s.notef("hint: %s ends in a space, which models continue badly; remove it or add --heal", promptName(at, len(prompts)))
+func (g *generation) suggestHeal(prompts []prompt) {
+	at := slices.IndexFunc(prompts, func(p prompt) bool { return strings.HasSuffix(p.text, " ") })
+	if at >= 0 && !g.heal && !g.chat.enabled() && g.printer.firstTime("heal") {
+		g.printer.notef("hint: %s ends in a space, which models continue badly; remove it or add --heal", g.printer.promptName(at))
 	}
 }
 
-// generateHealed heals each prompt and goes on from there. The usage counts
-// healing as prefill.
-func generateHealed(ctx context.Context, sampler *inference.Sampler, m *loadedModel, prompts []string, options inference.Options,
-) (results []inference.Result, usage inference.Usage, err error) {
+// generateHealed heals each prompt and goes on from there. Healing counts as prefill.
+func (g *generation) generateHealed(ctx context.Context, prompts []prompt) ([]inference.Result, error) {
 	healed := make([]inference.Healed, len(prompts))
-	for i, prompt := range prompts {
-		stable, unstable, err := m.tokenizer.SplitPrompt(prompt)
+	for i, p := range prompts {
+		stable, unstable, err := g.model.tokenizer.SplitPrompt(p.text)
 		if err == nil {
-			healed[i], err = sampler.Heal(ctx, stable, unstable, inference.DefaultHealOptions())
+			healed[i], err = g.sampler.Heal(ctx, stable, unstable, inference.DefaultHealOptions())
 		}
 		if err != nil {
-			return nil, usage, fmt.Errorf("prompt %d: %w", i+1, err)
+			return nil, g.place(p, err)
 		}
-		usage.PrefillTokens += sampler.Usage().PrefillTokens
-		usage.PrefillTime += sampler.Usage().PrefillTime
+		g.printer.count(g.sampler.Usage())
 	}
-	results, err = sampler.GenerateHealed(ctx, healed, options)
-	total := sampler.Usage()
-	total.PrefillTokens += usage.PrefillTokens
-	total.PrefillTime += usage.PrefillTime
-	return results, total, err
+	return g.sampler.GenerateHealed(ctx, healed, g.options)
 }

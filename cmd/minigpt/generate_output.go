@@ -1,7 +1,9 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
+	"slices"
 
 	"github.com/minigpt-go/minigpt/cmd/minigpt/internal/repl"
 	"github.com/minigpt-go/minigpt/inference"
@@ -15,9 +17,14 @@ const sampleSeparator = "---\n"
 type samplePrinter struct {
 	*streams
 	json             bool
-	echo             bool // each sample's text starts with its prompt
-	prompts          []string
+	chat             *chatFlags
 	samples, context int
+	slides           bool // the model goes on past its context
+
+	// prompts are the group at work, and before counts those of earlier groups.
+	prompts []prompt
+	before  int
+	several bool
 
 	waiting map[int]*inference.Result
 	current int
@@ -25,6 +32,35 @@ type samplePrinter struct {
 	// of its text is out.
 	begun   bool
 	printed int
+
+	said   map[string]bool
+	usage  inference.Usage
+	tokens int
+	full   bool   // a sample stopped at the end of the context
+	seed   uint64 // of the group's first sample
+}
+
+// sampleReport is a line of --json.
+type sampleReport struct {
+	ID json.RawMessage `json:"id,omitempty"`
+	repl.Report
+}
+
+// firstTime keeps a hint from being repeated for each prompt.
+func (p *samplePrinter) firstTime(topic string) bool {
+	if p.said == nil {
+		p.said = map[string]bool{}
+	}
+	first := !p.said[topic]
+	p.said[topic] = true
+	return first
+}
+
+func (p *samplePrinter) startGroup(prompts []prompt) {
+	p.prompts, p.before, p.current = prompts, p.before+len(p.prompts), 0
+	if !p.json && slices.ContainsFunc(prompts, func(from prompt) bool { return from.id != nil }) && p.firstTime("id") {
+		p.notef("hint: add --json to get each record's id with its result")
+	}
 }
 
 func (p *samplePrinter) receive(chunk inference.Chunk) error {
@@ -36,6 +72,7 @@ func (p *samplePrinter) receive(chunk inference.Chunk) error {
 		if err := p.advance(result); err != nil || result.FinishReason == "" {
 			return err
 		}
+		p.finish(result)
 		delete(p.waiting, p.current)
 		p.current, p.begun, p.printed = p.current+1, false, 0
 	}
@@ -44,13 +81,13 @@ func (p *samplePrinter) receive(chunk inference.Chunk) error {
 
 // advance prints what is new in the current sample.
 func (p *samplePrinter) advance(r *inference.Result) error {
-	text := r.Text[p.printed:]
+	text, from := r.Text[p.printed:], p.prompts[p.current/p.samples]
 	if !p.begun {
 		p.warnOfLongPrompt(r)
-		if p.echo {
-			text = p.prompts[p.current/p.samples] + text
+		if p.chat.conversation(from) == nil {
+			text = from.text + text
 		}
-		if p.current > 0 {
+		if p.before+p.current > 0 {
 			text = sampleSeparator + text
 		}
 	}
@@ -58,7 +95,7 @@ func (p *samplePrinter) advance(r *inference.Result) error {
 	finished := r.FinishReason != ""
 	switch {
 	case p.json && finished:
-		return p.printJSON(repl.NewReport(*r))
+		return p.printJSON(sampleReport{from.id, repl.NewReport(*r)})
 	case p.json:
 		return nil
 	case finished:
@@ -72,18 +109,43 @@ func (p *samplePrinter) warnOfLongPrompt(r *inference.Result) {
 	if p.current%p.samples != 0 || length <= p.context {
 		return
 	}
-	name, outcome := promptName(p.current/p.samples, len(p.prompts)), "nothing is generated"
+	name, outcome := p.promptName(p.current/p.samples), "nothing is generated"
 	if r.PromptTokensCut > 0 {
 		outcome = "the model sees only the last " + human.Count(length-r.PromptTokensCut)
 	}
 	p.warnf("%s has %s tokens and the context holds %s, so %s", name, human.Count(length), human.Count(p.context), outcome)
 }
 
-func promptName(index, prompts int) string {
-	if prompts == 1 {
+// finish counts a sample whose last line is out, and says if its chat outgrew the context.
+func (p *samplePrinter) finish(r *inference.Result) {
+	p.tokens += len(r.TokenIDs)
+	p.full = p.full || r.FinishReason == inference.FinishContext
+	if p.current == 0 {
+		p.seed = r.Seed
+	}
+	// The model never reads the last token that it draws, and an EOS is not among the ids.
+	read := len(r.PromptTokenIDs) + len(r.TokenIDs)
+	if r.FinishReason != inference.FinishEOS {
+		read--
+	}
+	messages := p.chat.conversation(p.prompts[p.current/p.samples])
+	if messages == nil || read <= p.context || !p.slides || !p.firstTime("slide") {
+		return
+	}
+	lost := "the start of the conversation"
+	if hasSystemMessage(messages) {
+		lost = "the system message"
+	}
+	p.warnf("%s and its reply outgrew the context of %s tokens, so %s slid out of it; --overflow stop prevents that",
+		p.promptName(p.current/p.samples), human.Count(p.context), lost)
+}
+
+// promptName takes an index in the group.
+func (p *samplePrinter) promptName(index int) string {
+	if !p.several {
 		return "the prompt"
 	}
-	return fmt.Sprintf("prompt %d", index+1)
+	return fmt.Sprintf("prompt %d", p.before+index+1)
 }
 
 // abandon ends a half-printed line, so that an error or the shell starts on its own.
@@ -93,24 +155,27 @@ func (p *samplePrinter) abandon() {
 	}
 }
 
-func (p *samplePrinter) summarise(results []inference.Result, usage inference.Usage) {
-	tokens, full := 0, false
-	for _, r := range results {
-		tokens += len(r.TokenIDs)
-		full = full || r.FinishReason == inference.FinishContext
-	}
-	if full {
+func (p *samplePrinter) count(usage inference.Usage) {
+	p.usage.PrefillTokens += usage.PrefillTokens
+	p.usage.PrefillTime += usage.PrefillTime
+	p.usage.DecodeTokens += usage.DecodeTokens
+	p.usage.DecodeTime += usage.DecodeTime
+}
+
+func (p *samplePrinter) summarise() {
+	usage := p.usage
+	if p.full {
 		p.notef("Stopped at the end of the context; --overflow shift goes on.")
 	}
-	summary := fmt.Sprintf("New tokens: %s in %.2f s", human.Count(tokens), (usage.PrefillTime + usage.DecodeTime).Seconds())
+	summary := fmt.Sprintf("New tokens: %s in %.2f s", human.Count(p.tokens), (usage.PrefillTime + usage.DecodeTime).Seconds())
 	if usage.PrefillTokens > 0 {
 		summary += fmt.Sprintf(", prefill %.0f tokens/s", human.PerSecond(usage.PrefillTokens, usage.PrefillTime))
 	}
 	if usage.DecodeTokens > 0 {
 		summary += fmt.Sprintf(", decode %.1f tokens/s", human.PerSecond(usage.DecodeTokens, usage.DecodeTime))
 	}
-	if len(p.prompts) == 1 {
-		summary += fmt.Sprintf(", seed %d", results[0].Seed)
+	if !p.several {
+		summary += fmt.Sprintf(", seed %d", p.seed)
 	}
 	p.notef("%s", summary)
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/iotest"
 
 	"github.com/spf13/cobra"
 
@@ -43,6 +44,13 @@ func writeTestModels(root string) error {
 	return nil
 }
 
+// splitPrompts reads text from a pipe that gives a byte at a time.
+func splitPrompts(t *testing.T, text string) (prompts []string, err error) {
+	file := newPromptFile(&streams{}, "file", iotest.OneByteReader(strings.NewReader(text)))
+	err = file.each(t.Context(), func(p prompt) error { prompts = append(prompts, p.text); return nil })
+	return prompts, err
+}
+
 func TestMessyPromptFilesEqualTheCleanOne(t *testing.T) {
 	for _, text := range []string{
 		"a \né\n",
@@ -52,7 +60,7 @@ func TestMessyPromptFilesEqualTheCleanOne(t *testing.T) {
 		"\xff\xfea\x00 \x00\r\x00\n\x00\xe9\x00",
 		"\xfe\xff\x00a\x00 \x00\n\x00\xe9",
 	} {
-		if got, err := splitPrompts("file", text); err != nil || !slices.Equal(got, []string{"a ", "é"}) {
+		if got, err := splitPrompts(t, text); err != nil || !slices.Equal(got, []string{"a ", "é"}) {
 			t.Errorf("%q gave %q, %v", text, got, err)
 		}
 	}
@@ -63,7 +71,7 @@ func TestMessyPromptFilesEqualTheCleanOne(t *testing.T) {
 		"\ufeffa\n\xe9": "line 2",
 		"a\x00b\x00":    "line 1",
 	} {
-		if _, err := splitPrompts("file", text); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := splitPrompts(t, text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v", text, err)
 		}
 	}

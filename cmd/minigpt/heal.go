@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -67,6 +68,9 @@ func runHealCommand(ctx context.Context, s *streams, o *healCommandOptions, args
 		return err
 	}
 	defer m.Close()
+	if !slices.Contains(args, "-") {
+		s.hintOfUnreadInput(true)
+	}
 	stable, unstable, err := o.split(m.tokenizer, prompt)
 	if err != nil {
 		return err

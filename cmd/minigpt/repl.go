@@ -26,8 +26,9 @@ type replOptions generateOptions
 func newREPLCommand(s *streams) *cobra.Command {
 	var o replOptions
 	cmd := &cobra.Command{
-		Use:   "repl",
-		Short: "Chat with a model, or write a text with it",
+		Use:        "repl",
+		SuggestFor: []string{"chat"},
+		Short:      "Chat with a model, or write a text with it",
 		Long: `Chat with a model that has a chat template, or write a text in turns with any other.
 
 /help lists the commands. Ctrl-C stops a reply, and Ctrl-D leaves. From a pipe,
@@ -46,6 +47,7 @@ each line is a message or a command, and the exit code is 1 if any failed.`,
 	o.register(cmd)
 	o.sampling.register(cmd)
 	o.chat.register(cmd)
+	o.escape.register(cmd, "--stop and --system")
 	flags := cmd.Flags()
 	flags.Lookup("chat").Usage = "insist on a chat; --chat=false completes plain text (default: chat if the model has a template)"
 	flags.Lookup("seed").Usage = "seed of the first reply; each later one adds 1 (default: random)"
@@ -57,6 +59,9 @@ each line is a message or a command, and the exit code is 1 if any failed.`,
 }
 
 func runREPL(ctx context.Context, s *streams, o *replOptions) error {
+	if err := o.escape.apply(s, o.sampling.values.Stop, &o.chat.system, nil); err != nil {
+		return err
+	}
 	if err := cmp.Or(o.sampling.check(), o.chat.check()); err != nil {
 		return err
 	}
@@ -71,6 +76,9 @@ func runREPL(ctx context.Context, s *streams, o *replOptions) error {
 		}
 		defer file.Close()
 		in = file
+		if namedAsJSON(o.promptsFile) {
+			s.warnf("%s is named as JSON, but repl sends each line as text; generate --prompts reads records", o.promptsFile)
+		}
 	}
 	m, err := o.load(ctx, s, o.model.open)
 	if err != nil {

@@ -28,6 +28,14 @@ func newRootCommand(s *streams) *cobra.Command {
 	for _, newCommand := range commands {
 		root.AddCommand(newCommand(s))
 	}
+	root.InitDefaultHelpCmd()
+	help, _, _ := root.Find([]string{"help"})
+	help.Args = func(_ *cobra.Command, args []string) error {
+		if topic, rest, _ := root.Find(args); topic.HasSubCommands() {
+			return refuseUnknownCommand(topic, rest)
+		}
+		return nil
+	}
 	return root
 }
 
@@ -35,17 +43,27 @@ func newRootCommand(s *streams) *cobra.Command {
 // where cobra would print the help and succeed.
 func newGroup(cmd *cobra.Command) *cobra.Command {
 	cmd.SuggestionsMinimumDistance = 2
-	cmd.Args = func(cmd *cobra.Command, args []string) error {
-		if len(args) == 0 {
-			return nil
-		}
-		if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
-			return usageErrorf("there is no command %q; did you mean %s?", args[0], strings.Join(near, " or "))
-		}
-		return usageErrorf("there is no command %q", args[0])
-	}
+	// Flags after an unknown command were meant for that command.
+	cmd.Flags().SetInterspersed(false)
+	cmd.Args = refuseUnknownCommand
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	return cmd
+}
+
+func refuseUnknownCommand(group *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	near := group.SuggestionsFor(args[0])
+	for _, child := range group.Commands() {
+		if inner, _, _ := child.Find(args[:1]); inner != child {
+			near = append(near, child.Name()+" "+inner.Name())
+		}
+	}
+	if len(near) > 0 {
+		return usageErrorf("there is no command %q; did you mean %s?", args[0], strings.Join(near, " or "))
+	}
+	return usageErrorf("there is no command %q", args[0])
 }
 
 func version() string {

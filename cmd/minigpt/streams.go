@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -62,24 +63,62 @@ func (s *streams) printReport(asJSON bool, value any, text string) error {
 
 // readInput reads standard input to its end, unless Ctrl-C comes first.
 func (s *streams) readInput(ctx context.Context) (string, error) {
+	return s.readInputUpTo(ctx, math.MaxInt64)
+}
+
+func (s *streams) announceInput() {
 	if isTerminal(s.in) {
 		s.notef("Reading standard input; end it with Ctrl-D.")
 	}
+}
+
+func (s *streams) readInputUpTo(ctx context.Context, limit int64) (string, error) {
+	s.announceInput()
 	return repl.Await(ctx, func() (string, error) {
 		var text strings.Builder
-		if _, err := io.Copy(&text, s.in); err != nil {
+		if _, err := io.Copy(&text, io.LimitReader(s.in, limit)); err != nil {
 			return "", fmt.Errorf("cannot read standard input: %w", err)
 		}
 		return text.String(), nil
 	})
 }
 
+// maxPromptBytes bounds a prompt from standard input or from a line of a file.
+const maxPromptBytes = 64 << 20
+
 // readPrompt returns a prompt argument, or standard input when it is "-".
 func (s *streams) readPrompt(ctx context.Context, argument string) (string, error) {
-	if argument == "-" {
-		return s.readInput(ctx)
+	if argument != "-" {
+		return argument, nil
 	}
-	return argument, nil
+	prompt, err := s.readInputUpTo(ctx, maxPromptBytes+1)
+	if len(prompt) > maxPromptBytes {
+		return "", fmt.Errorf("the prompt on standard input has over %d MiB; shorten it", maxPromptBytes>>20)
+	}
+	return prompt, err
+}
+
+// hintOfUnreadInput speaks if standard input has something that the command will not read,
+// and neither reads nor waits to find out. A silent pipe counts only without a prompt,
+// since programs often hand one to whatever they start.
+func (s *streams) hintOfUnreadInput(hasPrompt bool) {
+	file, ok := s.in.(*os.File)
+	if !ok {
+		return
+	}
+	unread := false
+	switch info, err := file.Stat(); {
+	case err != nil:
+	case info.Mode().IsRegular():
+		at, _ := file.Seek(0, io.SeekCurrent)
+		unread = at < info.Size()
+	case info.Mode()&os.ModeNamedPipe != 0:
+		waiting, closed := pollPipe(file)
+		unread = waiting || !closed && !hasPrompt
+	}
+	if unread {
+		s.notef("hint: standard input is not read; give - as the prompt to read it")
+	}
 }
 
 // programName is how to run this program again, for commands that we suggest.

@@ -106,6 +106,9 @@ func runTree(ctx context.Context, s *streams, o *treeOptions, argument string) e
 		return err
 	}
 	defer m.Close()
+	if argument != "-" {
+		s.hintOfUnreadInput(true)
+	}
 	encode, err := o.chat.encoder(m)
 	if err != nil {
 		return err
@@ -141,6 +144,9 @@ func runTree(ctx context.Context, s *streams, o *treeOptions, argument string) e
 	}
 	usage := sampler.Usage()
 	s.notef("%s in %.2f s", treeview.Summary(tree), (usage.PrefillTime + usage.DecodeTime).Seconds())
+	if why := treeview.WhyOnePath(tree, o.search); why != "" {
+		s.notef("%s; a lower --threshold shows the alternatives.", why)
+	}
 	if tree.Truncated {
 		s.notef("Reached --max-nodes, so these are only the likeliest; raise it or --threshold.")
 	}

@@ -3,6 +3,7 @@ package safetensors
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -187,4 +188,22 @@ func FuzzRead(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestAnOpenFileCanBeMovedAside(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "file")
+	var contents bytes.Buffer
+	want := Tensor{Name: "a", Type: dtype.F32, Shape: []int{1}, Data: []byte{1, 2, 3, 4}}
+	if err := errors.Join(Write(&contents, []Tensor{want}, nil), os.WriteFile(path, contents.Bytes(), 0o666)); err != nil {
+		t.Fatal(err)
+	}
+	file, err := Open(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	moving := os.Rename(path, path+".old")
+	if got, err := file.Tensor("a"); moving != nil || err != nil || !bytes.Equal(got.Data, want.Data) {
+		t.Errorf("got %v, %v and %v", moving, got, err)
+	}
 }

@@ -1,7 +1,9 @@
 package hub
 
 import (
+	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -83,21 +85,27 @@ func sizeOf(path string) int64 {
 // link puts a blob into a snapshot. Without symbolic links a fresh blob is moved,
 // and an older one, to which other snapshots may point, is copied.
 func (c *Client) link(blob, path string, fresh bool) error {
-	if exists(path) {
+	if exists(path) && sizeOf(path) >= sizeOf(blob) {
 		return nil
 	}
-	_ = os.Remove(path) // a link whose blob was deleted
+	_ = os.Remove(path) // a link whose blob was deleted, or a short copy
 	target, err := filepath.Rel(filepath.Dir(path), blob)
 	if err != nil {
 		return err
 	}
-	if !c.noSymlinks && os.Symlink(target, path) == nil {
-		return nil
+	if !c.noSymlinks {
+		if err := os.Symlink(target, path); err == nil || errors.Is(err, fs.ErrExist) { // another host was first
+			return nil
+		}
 	}
 	if fresh {
 		return os.Rename(blob, path)
 	}
-	source, err := os.Open(blob)
+	return copyFile(blob, path)
+}
+
+func copyFile(from, path string) error {
+	source, err := os.Open(from)
 	if err != nil {
 		return err
 	}

@@ -3,7 +3,7 @@
 //
 // A [Client] is configured by the same environment variables as that library. It
 // asks only for /resolve/ addresses, which every mirror serves, so it cannot list a
-// model's files. Downloads are verified; what is already in the cache is trusted.
+// model's files. Downloads are verified; what is in the cache is trusted unless it looks cut short.
 package hub
 
 import (
@@ -149,10 +149,15 @@ func (c *Client) Fetch(ctx context.Context, id ID, gather func(*Snapshot) error)
 	return cached.Dir(), nil
 }
 
-func (c *Client) report(file string, done, total int64) {
+// report gives a file of unknown size the total that it has so far.
+func (c *Client) report(file remoteFile, done int64) {
+	total := file.size
+	if total == unknownSize {
+		total = done
+	}
 	if c.Progress != nil {
 		c.progressMutex.Lock()
 		defer c.progressMutex.Unlock()
-		c.Progress(file, done, total)
+		c.Progress(file.name, min(done, total), total)
 	}
 }

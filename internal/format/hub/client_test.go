@@ -3,7 +3,9 @@ package hub
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
+	"fmt"
 	"io/fs"
 	"math/rand/v2"
 	"net/http"
@@ -31,6 +33,8 @@ type fixture struct {
 func newFixture(t *testing.T) *fixture {
 	f := &fixture{T: t, Hub: hubtest.New(t), files: map[string][]byte{config: []byte("{}\n"), weights: make([]byte, 100_000)}}
 	_, _ = rand.NewChaCha8([32]byte{}).Read(f.files[weights])
+	const header = `{"a":{"dtype":"U8","shape":[99900],"data_offsets":[0,99900]}}`
+	copy(f.files[weights], fmt.Appendf(binary.LittleEndian.AppendUint64(nil, 92), "%-92s", header))
 	f.commit = f.Publish("main", f.files)
 	f.configure()
 	return f

@@ -17,10 +17,7 @@ import (
 	"github.com/gofrs/flock"
 )
 
-const (
-	partialSuffix = ".incomplete"
-	lockPoll      = 50 * time.Millisecond
-)
+const lockPoll = 50 * time.Millisecond
 
 // store puts a file into the snapshot, downloading its blob unless the cache has it.
 func (s *Snapshot) store(ctx context.Context, file remoteFile) error {
@@ -33,19 +30,51 @@ func (s *Snapshot) store(ctx context.Context, file remoteFile) error {
 	if err := s.await(ctx, lock, file); err != nil {
 		return err
 	}
-	if exists(path) { // another process was first
+	if file.isAt(path) { // another process was first
 		return nil
 	}
-	fresh := sizeOf(blob) != file.size
+	fresh := !file.isAt(blob)
 	if fresh {
-		if err := s.download(ctx, file, blob+partialSuffix); err != nil {
-			return err
-		}
-		if err := os.Rename(blob+partialSuffix, blob); err != nil {
+		if err := s.fetchBlob(ctx, file, blob); err != nil {
+			if file.isAt(path) { // another host was first, and moved the blob
+				return nil
+			}
 			return err
 		}
 	}
 	return s.client.link(blob, path, fresh)
+}
+
+// fetchBlob renames a verified download into place.
+func (s *Snapshot) fetchBlob(ctx context.Context, file remoteFile, blob string) error {
+	partial := claimPartial(blob)
+	err := s.download(ctx, file, partial)
+	if err == nil {
+		err = os.Rename(partial, blob)
+	}
+	if err != nil && !file.isAt(blob) { // a host that finishes first removes our file
+		_ = os.Rename(partial, blob+partialSuffix)
+		return err
+	}
+	for _, path := range partialsOf(blob) {
+		_ = os.Remove(path)
+	}
+	return nil
+}
+
+// isAt goes by the size, or by the checksum if the size is not known.
+func (f remoteFile) isAt(path string) bool {
+	size := sizeOf(path)
+	if f.size != unknownSize || size < 0 {
+		return size >= 0 && size == f.size
+	}
+	contents, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer contents.Close()
+	intact, err := matchesEtag(contents, size, f.etag)
+	return intact && err == nil
 }
 
 // await takes a blob's lock, and meanwhile reports the progress of whoever holds it.
@@ -57,7 +86,8 @@ func (s *Snapshot) await(ctx context.Context, lock *flock.Flock, file remoteFile
 		} else if err != nil {
 			return err
 		}
-		s.client.report(file.name, min(max(sizeOf(s.cache.blob(file.etag)+partialSuffix), 0), file.size), file.size)
+		_, done := longestPartial(s.cache.blob(file.etag))
+		s.client.report(file, done)
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
@@ -98,13 +128,13 @@ func (s *Snapshot) complete(ctx context.Context, file remoteFile, path string) (
 		furthest = max(furthest, t.done)
 		return advanced, err
 	})
-	if err != nil || t.done != file.size {
+	if err != nil || (t.done != file.size && file.size != unknownSize) {
 		return false, err
 	}
 	if err := out.Sync(); err != nil {
 		return false, err
 	}
-	return matchesEtag(io.NewSectionReader(out, 0, file.size), file)
+	return matchesEtag(io.NewSectionReader(out, 0, t.done), t.done, file.etag)
 }
 
 // A transfer is a file of which done bytes are on disk.
@@ -118,7 +148,8 @@ type transfer struct {
 // resume makes one request for the rest. It goes by way of the hub each time,
 // because the address that the hub redirects to expires.
 func (t *transfer) resume(ctx context.Context) error {
-	if t.done >= t.file.size {
+	sized := t.file.size != unknownSize
+	if sized && t.done >= t.file.size {
 		return nil
 	}
 	s, client := t.snapshot, t.snapshot.client
@@ -127,7 +158,7 @@ func (t *transfer) resume(ctx context.Context) error {
 	watchdog := time.AfterFunc(client.stallTimeout, func() { cancel(silence(client.stallTimeout)) })
 	defer watchdog.Stop()
 
-	client.report(t.file.name, t.done, t.file.size)
+	client.report(t.file, t.done)
 	response, err := s.request(ctx, http.MethodGet, s.commit, t.file.name, t.done)
 	if err != nil {
 		return err
@@ -141,15 +172,15 @@ func (t *transfer) resume(ctx context.Context) error {
 		watchdog.Reset(client.stallTimeout)
 		n, err := response.Body.Read(buffer)
 		watchdog.Stop() // a slow disk is no stall
-		if t.done += int64(n); t.done > t.file.size {
+		if t.done += int64(n); sized && t.done > t.file.size {
 			return nil // the caller sees the wrong size
 		}
 		if _, err := t.out.Write(buffer[:n]); err != nil {
 			return err
 		}
-		client.report(t.file.name, t.done, t.file.size)
+		client.report(t.file, t.done)
 		switch {
-		case err != nil && t.done == t.file.size:
+		case err != nil && t.done == t.file.size, errors.Is(err, io.EOF) && !sized:
 			return nil
 		case errors.Is(err, io.EOF):
 			return client.unreachable(ctx, io.ErrUnexpectedEOF)
@@ -183,19 +214,25 @@ func (t *transfer) seekTo(response *http.Response) error {
 	return failure
 }
 
-// matchesEtag checks contents against their etag, which on the hub is the SHA-256 of
-// a large file and Git's hash of a small one. A mirror's own kind of etag proves nothing.
-func matchesEtag(contents io.Reader, file remoteFile) (bool, error) {
-	var digest hash.Hash
-	switch sum, err := hex.DecodeString(file.etag); {
+// digestFor returns the hash that an etag is, which on the hub is the SHA-256 of a large file
+// and Git's hash of a small one. It is nil for a mirror's own kind of etag, which proves nothing.
+func digestFor(etag string, size int64) hash.Hash {
+	switch sum, err := hex.DecodeString(etag); {
 	case err == nil && len(sum) == sha256.Size:
-		digest = sha256.New()
+		return sha256.New()
 	case err == nil && len(sum) == sha1.Size:
-		digest = sha1.New()
-		fmt.Fprintf(digest, "blob %d\x00", file.size)
-	default:
+		digest := sha1.New()
+		fmt.Fprintf(digest, "blob %d\x00", size)
+		return digest
+	}
+	return nil
+}
+
+func matchesEtag(contents io.Reader, size int64, etag string) (bool, error) {
+	digest := digestFor(etag, size)
+	if digest == nil {
 		return true, nil
 	}
 	_, err := io.Copy(digest, contents)
-	return strings.EqualFold(hex.EncodeToString(digest.Sum(nil)), file.etag), err
+	return strings.EqualFold(hex.EncodeToString(digest.Sum(nil)), etag), err
 }

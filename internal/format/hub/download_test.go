@@ -5,6 +5,8 @@ import (
 	"errors"
 	"net/http"
 	"os"
+	"path"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -206,4 +208,85 @@ func TestUnwritableCacheIsExplained(t *testing.T) {
 	f := newFixture(t)
 	f.check(os.WriteFile(f.Cache, nil, 0o666))
 	f.mustFail(hubtest.ID, "set HF_HUB_CACHE")
+}
+
+func TestTheWaitThatIsAskedFor(t *testing.T) {
+	for want, header := range map[time.Duration]http.Header{
+		12 * time.Second: {"Ratelimit": {`"resolvers";r=0;t=12`}},
+		3 * time.Second:  {"Ratelimit": {`"resolvers";r=10;t=12`}, "Retry-After": {"3"}},
+		0:                {"Retry-After": {"-1"}},
+	} {
+		if got := waitAskedFor(header); got != want {
+			t.Errorf("%v: got %v", header, got)
+		}
+	}
+	if waitAskedFor(http.Header{"Retry-After": {"Fri, 01 Jan 2200 00:00:00 GMT"}}) < maxWait {
+		t.Error("a date is not understood")
+	}
+	f := newFixture(t)
+	ranges := f.spoil(weights, 1, answer(429, "RateLimit", `"resolvers";r=0;t=3600`))
+	if f.mustFail(hubtest.ID, "try again in 1h0m0s"); len(ranges()) != 1 {
+		t.Error("asked again before the hour was up")
+	}
+}
+
+func TestAMirrorThatGivesNoSizes(t *testing.T) {
+	f := newFixture(t)
+	var cut atomic.Bool
+	cut.Store(true)
+	f.SetFault(func(w http.ResponseWriter, r *http.Request) bool {
+		name := path.Base(r.URL.Path)
+		contents, ok := f.files[name]
+		if ok {
+			answer(200, "X-Repo-Commit", f.commit, "Etag", hubtest.Etag(name, contents))(w, r)
+			w.(http.Flusher).Flush() // before the length is known
+			if cut.Load() && name == weights {
+				contents = contents[:500]
+			}
+			_, _ = w.Write(contents)
+		}
+		return ok
+	})
+	f.mustFail(hubtest.ID, "arrived damaged")
+	cut.Store(false)
+	f.mustFetch(hubtest.ID)
+	f.check(os.Truncate(f.blob(weights), 500))
+	f.mustFetch(hubtest.ID)
+}
+
+func TestAShortFileIsFetchedAgain(t *testing.T) {
+	for _, noSymlinks := range []string{"0", "1"} {
+		f := newFixture(t)
+		f.configure("HF_HUB_DISABLE_SYMLINKS", noSymlinks)
+		dir := f.mustFetch(hubtest.ID)
+		f.check(errors.Join(os.Truncate(filepath.Join(dir, weights), 99_999), os.Truncate(filepath.Join(dir, config), 1)))
+		f.mustFetch(hubtest.ID)
+	}
+}
+
+func TestAKilledDownloadIsContinuedAndCleared(t *testing.T) {
+	f := newFixture(t)
+	f.check(makeParents(f.blob(weights)))
+	f.check(os.WriteFile(f.blob(weights)+".KILLED"+partialSuffix, f.files[weights][:7], 0o666))
+	ranges := f.spoil(weights, 0, nil)
+	if f.mustFetch(hubtest.ID); !slices.Equal(ranges(), []string{"bytes=7-"}) || len(partialsOf(f.blob(weights))) > 0 {
+		t.Errorf("asked for %q and left %q", ranges(), partialsOf(f.blob(weights)))
+	}
+}
+
+func TestAnotherHostsDownloadLeavesAFinishedBlobWhole(t *testing.T) {
+	f := newFixture(t)
+	// While this host waits for its answer, another that does not see its locks fetches everything.
+	// The answer then makes this one start again, and breaks off.
+	f.spoil(weights, 1, func(w http.ResponseWriter, r *http.Request) bool {
+		if err := os.RemoveAll(filepath.Join(f.Cache, ".locks")); err != nil {
+			t.Error(err)
+		}
+		if _, err := f.fetch(r.Context(), hubtest.ID); err != nil {
+			t.Error(err)
+		}
+		f.SetFault(func(w http.ResponseWriter, r *http.Request) bool { return hubtest.IsDownload(r) && answer(403)(w, r) })
+		return send([]byte("short"))(w, r)
+	})
+	f.mustFetch(hubtest.ID)
 }

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strconv"
 	"time"
 )
@@ -84,8 +85,26 @@ func (c *Client) refusal(id ID, response *http.Response) error {
 	case status == http.StatusForbidden:
 		return explain(fs.ErrPermission, "%s refuses access to %s (%s); check the name, and that HF_TOKEN may read it", host, id, answer)
 	case status == http.StatusRequestTimeout, status == http.StatusTooManyRequests, status >= 500:
-		seconds, _ := strconv.Atoi(response.Header.Get("Retry-After"))
-		return transientError{fmt.Errorf("%s cannot serve %s now (%s); try again later", host, id, answer), time.Duration(seconds) * time.Second}
+		wait, when := waitAskedFor(response.Header), "later"
+		if wait > 0 {
+			when = "in " + wait.Round(time.Second).String()
+		}
+		return transientError{fmt.Errorf("%s cannot serve %s now (%s); try again %s", host, id, answer, when), wait}
 	}
 	return c.notAHub(answer)
+}
+
+// spentQuota matches a RateLimit header with no requests remaining, and captures the seconds until there are more.
+var spentQuota = regexp.MustCompile(`;\s*r\s*=\s*0\s*;\s*t\s*=\s*(\d+)`)
+
+func waitAskedFor(header http.Header) time.Duration {
+	text := header.Get("Retry-After")
+	if match := spentQuota.FindStringSubmatch(header.Get("RateLimit")); match != nil {
+		text = match[1]
+	}
+	if date, err := http.ParseTime(text); err == nil {
+		return time.Until(date)
+	}
+	seconds, _ := strconv.ParseUint(text, 10, 31)
+	return time.Duration(seconds) * time.Second
 }

@@ -15,7 +15,9 @@ import (
 const (
 	maxAttempts  = 5
 	maxRedirects = 10
-	maxBackoff   = time.Minute
+	// maxWait is above the five minutes over which the hub counts requests.
+	maxWait     = 6 * time.Minute
+	unknownSize = -1
 )
 
 // An etag becomes a file's name.
@@ -70,7 +72,7 @@ func (s *Snapshot) request(ctx context.Context, method, revision, name string, o
 // remoteFile is what the hub says of a file.
 type remoteFile struct {
 	name, commit, etag string
-	size               int64
+	size               int64 // or unknownSize
 	absent             bool
 }
 
@@ -118,7 +120,9 @@ func (s *Snapshot) readDescription(name string, response *http.Response) (remote
 	if linkedSize != "" {
 		file.size, err = strconv.ParseInt(linkedSize, 10, 64)
 	}
-	if err != nil || file.size < 0 {
+	if linkedSize == "" && file.size <= 0 && digestFor(file.etag, 0) != nil {
+		file.size = unknownSize // some mirrors give no length, or 0, and the checksum is enough
+	} else if err != nil || file.size < 0 {
 		return remoteFile{}, s.client.notAHub("no valid size")
 	}
 	return file, nil
@@ -143,13 +147,13 @@ func (c *Client) retry(ctx context.Context, attempts int, try func() (advanced b
 			failures = 0
 		}
 		failure, transient := errors.AsType[transientError](err)
-		if !transient || failures+1 >= attempts {
+		if !transient || failures+1 >= attempts || failure.wait > maxWait {
 			return err
 		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(min(max(c.firstBackoff<<failures, failure.wait), maxBackoff)):
+		case <-time.After(max(c.firstBackoff<<failures, failure.wait)):
 		}
 	}
 }

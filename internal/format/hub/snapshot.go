@@ -77,7 +77,7 @@ func (s *Snapshot) Get(ctx context.Context, names ...string) error {
 }
 
 func (s *Snapshot) get(ctx context.Context, name string) error {
-	if s.Has(name) || exists(s.cache.absence(s.commit, name)) {
+	if cached := s.Has(name); (cached && !seemsCut(s.cache.file(s.commit, name))) || (!cached && exists(s.cache.absence(s.commit, name))) {
 		return nil
 	}
 	file, err := s.describe(ctx, s.commit, name)

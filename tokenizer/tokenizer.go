@@ -23,8 +23,8 @@ import (
 type Tokenizer bpe.Tokenizer
 
 // Open reads the tokenizer in a Hugging Face model folder: tokenizer.json, or
-// failing that the vocab.json and merges.txt of a GPT-2 or Qwen2 tokenizer. BOS
-// and EOS come from tokenizer_config.json. If the folder has no tokenizer, the
+// failing that the vocab.json and merges.txt of a GPT-2 or Qwen2 tokenizer. BOS,
+// EOS and any further added tokens come from tokenizer_config.json. If the folder has no tokenizer, the
 // error matches [fs.ErrNotExist].
 func Open(dir string) (*Tokenizer, error) {
 	t, err := bpe.Open(dir)
@@ -86,7 +86,8 @@ func (t *Tokenizer) EOS() (int32, bool) { return t.core().EOS() }
 
 // Save writes the tokenizer into dir, which it creates if need be, in the form
 // that [Open] and transformers read. An opened tokenizer's files are written as
-// they were, chat templates included. Each file is replaced atomically, and no
+// they were, chat templates included, except that tokenizer.json gains the added
+// tokens that only the other files declared. Each file is replaced atomically, and no
 // other file in dir is touched.
 func (t *Tokenizer) Save(dir string) error { return t.core().Save(dir) }
 

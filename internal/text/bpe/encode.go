@@ -53,6 +53,9 @@ func (p *encoderPool) put(e *encoder) {
 }
 
 func (t *Tokenizer) encode(text string, plain bool) ([]int32, error) {
+	if t.isZero() {
+		return nil, errZero
+	}
 	e := t.encoders.get(&t.bpe)
 	defer t.encoders.put(e)
 	e.ids = []int32{}

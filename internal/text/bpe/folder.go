@@ -35,8 +35,8 @@ func Open(dir string) (*Tokenizer, error) {
 	switch {
 	case err == nil:
 		files[tokenizerfiles.Main] = text
-		if t, err = parse(text); err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
+		if t, err = openMain(dir, files); err != nil {
+			return nil, err
 		}
 	case !errors.Is(err, fs.ErrNotExist):
 		return nil, err
@@ -55,6 +55,43 @@ func Open(dir string) (*Tokenizer, error) {
 		return nil, err
 	}
 	return t, nil
+}
+
+// openMain moves the tokens that only the other files declare into files' tokenizer.json,
+// so that it alone decides the ids.
+func openMain(dir string, files map[string]string) (*Tokenizer, error) {
+	path, text := filepath.Join(dir, tokenizerfiles.Main), files[tokenizerfiles.Main]
+	d, err := readDefinition(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	config, err := readConfig(dir, files)
+	if err != nil {
+		return nil, err
+	}
+	changed, err := d.declareFrom(dir, files, config)
+	if err != nil {
+		return nil, err
+	}
+	if changed {
+		files[tokenizerfiles.Main] = d.withAddedTokens(text)
+	}
+	t, err := d.build()
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return t, nil
+}
+
+func (d *definition) declareFrom(dir string, files map[string]string, config tokenizerConfig) (changed bool, err error) {
+	declared, err := readDeclarations(dir, files, config)
+	if err != nil {
+		return false, err
+	}
+	if changed, err = d.declare(declared); err != nil {
+		return false, fmt.Errorf("the tokenizer's configuration in %s: %w", dir, err)
+	}
+	return changed, nil
 }
 
 func readCompanions(dir string) (map[string]string, error) {
@@ -157,6 +194,9 @@ func (t *Tokenizer) setRoles(dir string) error {
 }
 
 func (t *Tokenizer) Save(dir string) error {
+	if t.isZero() {
+		return errZero
+	}
 	files := maps.Clone(t.files)
 	if _, ok := files[tokenizerfiles.Config]; !ok {
 		files[tokenizerfiles.Config] = t.configJSON()

@@ -136,7 +136,11 @@ func TestBadFolders(t *testing.T) {
 		"merges.txt: the file is damaged":            legacy(tokenizerfiles.Merges, "a b"),
 		"RobertaTokenizer":                           legacy(tokenizerfiles.Config, `{"tokenizer_class": "RobertaTokenizer"}`),
 		"add_bos_token":                              legacy(tokenizerfiles.Config, `{"add_bos_token": true}`),
-		tokenizerfiles.AddedTokens:                   legacy(tokenizerfiles.AddedTokens, `{"x": 2}`),
+		"add_eos_token":                              legacy(tokenizerfiles.Config, `{"add_eos_token": true}`),
+		"the id 3, but would get 2":                  legacy(tokenizerfiles.AddedTokens, `{"x": 3}`),
+		"the id 4, but would get 5":                  {tokenizerfiles.Main: smallFile, tokenizerfiles.Config: `{"added_tokens_decoder": {"4": {"content": "<x>"}}}`},
+		"add_prefix_space":                           {tokenizerfiles.Main: smallFile, tokenizerfiles.Config: `{"add_prefix_space": true}`},
+		"split_special_tokens":                       {tokenizerfiles.Main: smallFile, tokenizerfiles.Config: `{"split_special_tokens": true}`},
 	} {
 		_, err := Open(folderOf(t, files))
 		if checkError(t, err, want); errors.Is(err, fs.ErrNotExist) {

@@ -4,30 +4,20 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/minigpt-go/minigpt/internal/format/tokenizerfiles"
 )
 
-// legacyConfig is what tokenizer_config.json says about a vocab.json and a merges.txt.
-type legacyConfig struct {
-	Class          string               `json:"tokenizer_class"`
-	AddPrefixSpace bool                 `json:"add_prefix_space"`
-	AddBOS         bool                 `json:"add_bos_token"`
-	Added          map[int32]AddedToken `json:"added_tokens_decoder"`
-}
-
 // openLegacy reads a folder from before tokenizer.json. Its files do not say
 // how text is split; that follows from the class, GPT-2's unless one is named.
 func openLegacy(dir string, files map[string]string) (*Tokenizer, error) {
-	var config legacyConfig
-	if err := decodeFile(dir, files, tokenizerfiles.Config, &config); err != nil {
+	config, err := readConfig(dir, files)
+	if err != nil {
 		return nil, err
 	}
-	d, err := config.definition(files)
+	d, err := config.legacyDefinition()
 	if err != nil {
 		return nil, fmt.Errorf("%s has no tokenizer.json, and its vocab.json cannot stand in for one because of %w: save the tokenizer again with transformers", dir, err)
 	}
@@ -46,8 +36,11 @@ func openLegacy(dir string, files map[string]string) (*Tokenizer, error) {
 			return nil, fmt.Errorf("%s: %w", filepath.Join(dir, tokenizerfiles.Merges), err)
 		}
 	}
-	if id := d.vocabulary.id([]byte(endOfText)); id != noToken && len(d.added) == 0 {
+	if id := d.vocabulary.id([]byte(endOfText)); id != noToken {
 		d.added = []AddedToken{{ID: id, Content: endOfText, Special: true}}
+	}
+	if _, err := d.declareFrom(dir, files, config); err != nil {
+		return nil, err
 	}
 	t, err := d.build()
 	if err != nil {
@@ -59,8 +52,8 @@ func openLegacy(dir string, files map[string]string) (*Tokenizer, error) {
 	return t, nil
 }
 
-func (c legacyConfig) definition(files map[string]string) (*definition, error) {
-	d := &definition{preTokenizer: &component{Type: "ByteLevel", AddPrefixSpace: c.AddPrefixSpace}}
+func (c tokenizerConfig) legacyDefinition() (*definition, error) {
+	d := &definition{preTokenizer: &component{Type: "ByteLevel"}}
 	switch strings.TrimSuffix(cmp.Or(c.Class, "GPT2Tokenizer"), "Fast") {
 	case "GPT2Tokenizer":
 	case "Qwen2Tokenizer":
@@ -75,13 +68,8 @@ func (c legacyConfig) definition(files map[string]string) (*definition, error) {
 	if c.AddBOS {
 		return nil, errors.New("add_bos_token")
 	}
-	if _, ok := files[tokenizerfiles.AddedTokens]; ok && len(c.Added) == 0 { // it does not say which are special
-		return nil, errors.New(tokenizerfiles.AddedTokens)
-	}
-	for _, id := range slices.Sorted(maps.Keys(c.Added)) {
-		token := c.Added[id]
-		token.ID = id
-		d.added = append(d.added, token)
+	if c.AddEOS {
+		return nil, errors.New("add_eos_token")
 	}
 	return d, nil
 }

@@ -27,16 +27,25 @@ func unsupported(format string, args ...any) error {
 type definition struct {
 	normalizer, preTokenizer, postProcessor, decoder *component
 
-	added        []AddedToken
-	vocabulary   *vocabulary
-	merges       []merge
-	ignoreMerges bool
+	added                []AddedToken
+	addedStart, addedEnd int // where the file lists them, if it does
+	vocabulary           *vocabulary
+	merges               []merge
+	ignoreMerges         bool
 
 	joined     []byte // a buffer for the spelling that a merge makes
 	lastJoined int    // merges tend to make tokens in the vocabulary's order
 }
 
 func parse(text string) (*Tokenizer, error) {
+	d, err := readDefinition(text)
+	if err != nil {
+		return nil, err
+	}
+	return d.build()
+}
+
+func readDefinition(text string) (*definition, error) {
 	var d definition
 	s := &scanner{text: text}
 	s.settings(func(key string) {
@@ -46,7 +55,9 @@ func parse(text string) (*Tokenizer, error) {
 				s.fail(unsupported("the format version %.40q", version))
 			}
 		case "added_tokens":
+			d.addedStart = s.at
 			s.list('[', ']', func() { d.readAddedToken(s) })
+			d.addedEnd = s.at
 		case "normalizer":
 			s.decode(key, &d.normalizer)
 		case "pre_tokenizer":
@@ -57,7 +68,9 @@ func parse(text string) (*Tokenizer, error) {
 			s.decode(key, &d.decoder)
 		case "model":
 			d.readModel(s)
-		default: // truncation and padding among them
+		case "truncation", "padding": // left by the last call before saving; transformers sets them anew for each
+			s.decode(key, new(any))
+		default:
 			if !readIsOff(s, key) {
 				s.fail(fmt.Errorf("the setting %.40q is not supported: set it to null", key))
 			}
@@ -69,7 +82,7 @@ func parse(text string) (*Tokenizer, error) {
 	if !utf8.ValidString(text) {
 		return nil, damaged("it is not UTF-8")
 	}
-	return d.build()
+	return &d, nil
 }
 
 // readIsOff reads a setting and reports whether it is null, false, 0 or "".

@@ -23,8 +23,6 @@ func template(single string) string {
 // badEdits each turn smallFile into one that is refused.
 var badEdits = []struct{ old, new, want string }{
 	{`"1.0"`, `"2.0"`, `version "2.0"`},
-	{`"truncation": null`, `"truncation": {"max_length": 9}`, "truncation"},
-	{`"padding": null`, `"padding": {}`, "padding"},
 	{`"padding": null`, `"novelty": true`, "novelty"},
 	{`"normalizer": null`, `"normalizer": {"type": "Sequence", "normalizers": [{"type": "NFC"}, {"type": "NFKC"}]}`, "NFKC"},
 	{`"normalizer": null`, `"normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": "_"}`, "Replace"},

@@ -41,13 +41,11 @@ func publishedFolder(t testing.TB, name string) string {
 			g.Merges = append(g.Merges, [2]string(strings.Fields(line)))
 		}
 	}
-	var config legacyConfig
+	var config tokenizerConfig
 	readJSON(t, filepath.Join(dir, tokenizerfiles.Config), &config)
 	var added []AddedToken
 	for _, id := range slices.Sorted(maps.Keys(config.Added)) {
-		token := config.Added[id]
-		token.ID = id
-		added = append(added, token)
+		added = append(added, config.Added[id].resolve(id, config.Added[id].Special))
 	}
 	file := g.file(name)
 	file["added_tokens"] = added

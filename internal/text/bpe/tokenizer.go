@@ -3,6 +3,7 @@
 package bpe
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -29,6 +30,10 @@ type Tokenizer struct {
 
 const noToken = -1
 
+var errZero = errors.New("the Tokenizer is empty; get one from tokenizer.Open or tokenizer.Train")
+
+func (t *Tokenizer) isZero() bool { return t == nil || len(t.tokens) == 0 }
+
 func (t *Tokenizer) Encode(text string) ([]int32, error) {
 	return t.encode(text, false)
 }
@@ -53,6 +58,9 @@ func (t *Tokenizer) withPromptPrefix(ids []int32) []int32 {
 }
 
 func (t *Tokenizer) Decode(ids []int32) (string, error) {
+	if t.isZero() {
+		return "", errZero
+	}
 	size := 0
 	for position, id := range ids {
 		token, ok := t.Token(id)
@@ -82,9 +90,9 @@ func (t *Tokenizer) IsAdded(id int32) bool {
 
 func (t *Tokenizer) Size() int { return len(t.tokens) }
 
-func (t *Tokenizer) BOS() (int32, bool) { return t.bos, t.bos != noToken }
+func (t *Tokenizer) BOS() (int32, bool) { return t.bos, t.bos != noToken && !t.isZero() }
 
-func (t *Tokenizer) EOS() (int32, bool) { return t.eos, t.eos != noToken }
+func (t *Tokenizer) EOS() (int32, bool) { return t.eos, t.eos != noToken && !t.isZero() }
 
 // Files returns what Save writes, by name. It must not be changed.
 func (t *Tokenizer) Files() map[string]string { return t.files }

@@ -7,6 +7,9 @@ import "github.com/minigpt-go/minigpt/internal/base/human"
 var continuations = []string{"l", "e", "A", "1", "!", " ", "\n"}
 
 func (t *Tokenizer) SplitPrompt(text string) (stable []int32, unstable string, err error) {
+	if t.isZero() {
+		return nil, "", errZero
+	}
 	e := t.encoders.get(&t.bpe)
 	defer t.encoders.put(e)
 	e.ids = []int32{}

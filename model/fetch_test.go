@@ -2,6 +2,7 @@ package model
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"slices"
@@ -16,7 +17,7 @@ func publishForm(t *testing.T, form, without string, more map[string]string) *hu
 	server := hubtest.New(t)
 	files := hubtest.ReadFolder(t, "testdata/forms/"+form)
 	for _, name := range []string{"tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "vocab.json", "merges.txt", "README.md"} {
-		files[name] = []byte(name)
+		files[name] = fmt.Appendf(nil, `{"name": %q}`, name)
 	}
 	files[generationFile] = []byte("{}")
 	for name, text := range more {

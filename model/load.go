@@ -143,7 +143,11 @@ func (c *checkpoint) unused(params []*graph.Param) (names []string) {
 
 func unusedWarning(dir string, names []string) string {
 	const named = 3
-	list := strings.Trim(fmt.Sprintf("%.100q", names[:min(len(names), named)]), "[]")
+	var quoted []string
+	for _, name := range names[:min(len(names), named)] {
+		quoted = append(quoted, fmt.Sprintf("%.100q", name))
+	}
+	list := strings.Join(quoted, ", ")
 	if len(names) > named {
 		list += fmt.Sprintf(" and %d more", len(names)-named)
 	}

@@ -100,3 +100,9 @@ func TestAZeroTokenizerIsAnError(t *testing.T) {
 		t.Error("it has a BOS or an EOS")
 	}
 }
+
+func TestOpenUndeclaredGoesByTokenizerJSONAlone(t *testing.T) {
+	config := `{"add_prefix_space": true, "added_tokens_decoder": {"1": {"content": "b"}}}`
+	tok := must(OpenUndeclared(folderOf(t, map[string]string{tokenizerfiles.Main: smallFile, tokenizerfiles.Config: config})))
+	checkIDs(t, tok, must(tok.EncodePlain("ab")), []int32{2})
+}

@@ -24,7 +24,17 @@ const (
 	endOfText         = "<|endoftext|>"
 )
 
-func Open(dir string) (*Tokenizer, error) {
+func Open(dir string) (*Tokenizer, error) { return openFolder(dir, openMain) }
+
+// OpenUndeclared lets tokenizer.json alone decide the ids, whatever the files beside it
+// declare. It is for resuming a run that began with those ids.
+func OpenUndeclared(dir string) (*Tokenizer, error) {
+	return openFolder(dir, func(_ string, files map[string]string) (*Tokenizer, error) {
+		return parse(files[tokenizerfiles.Main])
+	})
+}
+
+func openFolder(dir string, openMain func(dir string, files map[string]string) (*Tokenizer, error)) (*Tokenizer, error) {
 	files, err := readCompanions(dir)
 	if err != nil {
 		return nil, err

@@ -4,13 +4,20 @@ Usage: python scripts/reference/chat_reference.py < REQUEST.json
 
 The request has "folders" and "conversations". The output has, for each folder and conversation, the ids with
 the generation prompt and without it.
+
+Or it has "sources" of templates and "variables" as JSON texts. The output has, for each source and set of
+variables, the text that Jinja renders as transformers sets it up, or null if it fails.
 """
 
 import json
 import sys
+from datetime import datetime
 from typing import Any
 
 from transformers import AutoTokenizer
+from transformers.utils.chat_template_utils import _compile_jinja_template
+
+TODAY = datetime(2025, 3, 9, 14, 5, 6)
 
 
 def apply(folder: str, conversations: list[list[dict[str, str]]]) -> list[dict[str, list[int]]]:
@@ -24,9 +31,19 @@ def apply(folder: str, conversations: list[list[dict[str, str]]]) -> list[dict[s
     ]
 
 
+def render(source: str, variables: str) -> str | None:
+    try:
+        return str(_compile_jinja_template(source).render(json.loads(variables), strftime_now=TODAY.strftime))
+    except Exception:
+        return None
+
+
 def main() -> None:
     request = json.load(sys.stdin.buffer)
-    json.dump([apply(folder, request["conversations"]) for folder in request["folders"]], sys.stdout)
+    if "sources" in request:
+        json.dump([[render(source, v) for v in request["variables"]] for source in request["sources"]], sys.stdout)
+    else:
+        json.dump([apply(folder, request["conversations"]) for folder in request["folders"]], sys.stdout)
 
 
 if __name__ == "__main__":

@@ -13,8 +13,6 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/ardanlabs/jinja"
-
 	"github.com/minigpt-go/minigpt/internal/text/bpe"
 	"github.com/minigpt-go/minigpt/internal/text/chat/render"
 )
@@ -49,21 +47,6 @@ const ChatML = `{% for message in messages %}
 {% endif %}
 `
 
-// Example is a sequence to train on.
-type Example struct {
-	IDs []int32
-	// Assistant says which ids the assistant must produce.
-	Assistant []bool
-}
-
-// ExampleOptions say how conversations become examples.
-type ExampleOptions struct {
-	// Now is what strftime_now sees.
-	Now time.Time
-	// ParseSpecial lets the text of a special token in a message become that token.
-	ParseSpecial bool
-}
-
 // Template is a model's chat template. It is safe for concurrent use.
 type Template struct {
 	tokenizer  *bpe.Tokenizer
@@ -71,7 +54,9 @@ type Template struct {
 	tokenNames map[string]string
 	specials   specials
 	usual      *marking // for all conversations that lack its marks
+	unmarked   templateText
 	usesDate   bool
+	ending     func() (ending, error)
 }
 
 // UsesDate reports whether the template may write the date.
@@ -79,69 +64,31 @@ func (t *Template) UsesDate() bool { return t.usesDate }
 
 // Prompt returns the ids of the messages and of the start of the assistant's reply.
 func (t *Template) Prompt(messages []Message) ([]int32, error) {
-	c, err := t.begin(messages)
+	c, err := t.begin(messages, ExampleOptions{Now: time.Now()})
 	if err != nil {
 		return nil, err
 	}
-	_, ids, err := c.render(len(messages), true)
-	return ids, err
-}
-
-// Example returns the ids of a finished conversation, and which of them the
-// assistant must produce: the content of its messages and the token that ends each.
-// A message that opens the conversation answers nothing, and is not among them.
-func (t *Template) Example(messages []Message) (ids []int32, assistant []bool, err error) {
-	return t.example(messages, ExampleOptions{Now: time.Now()})
-}
-
-// Examples returns the sequences that teach the assistant's messages: usually one.
-func (t *Template) Examples(messages []Message, o ExampleOptions) ([]Example, error) {
-	ids, assistant, err := t.example(messages, o)
+	text, err := c.render(c.values, true)
 	if err != nil {
 		return nil, err
 	}
-	return []Example{{ids, assistant}}, nil
-}
-
-func (t *Template) example(messages []Message, o ExampleOptions) (ids []int32, assistant []bool, err error) {
-	c, err := t.begin(messages)
-	if err != nil {
-		return nil, nil, err
-	}
-	c.ExampleOptions = o
-	text, ids, err := c.render(len(messages), false)
-	if err != nil {
-		return nil, nil, err
-	}
-	assistant = make([]bool, len(ids))
-	for i, message := range messages {
-		if i == 0 || message.Role != Assistant {
-			continue
-		}
-		start, end, err := c.reply(i, text, ids)
-		if err != nil {
-			return nil, nil, err
-		}
-		for j := start; j < end; j++ {
-			assistant[j] = true
-		}
-	}
-	return ids, assistant, nil
+	return c.encode(c.marking, text, nil)
 }
 
 // conversation is checked messages, and what all renderings of them share.
 type conversation struct {
 	*Template
-	messages []Message
-	marking  *marking
 	ExampleOptions
+	messages []Message
+	values   []any // the messages as the template sees them
+	marking  *marking
 }
 
-func (t *Template) begin(messages []Message) (*conversation, error) {
+func (t *Template) begin(messages []Message, o ExampleOptions) (*conversation, error) {
 	if len(messages) == 0 {
 		return nil, errors.New("the conversation is empty; give it a message")
 	}
-	size := 0
+	size, values := 0, make([]any, len(messages))
 	for i, message := range messages {
 		switch size += len(message.Content); {
 		case i >= maxMessages || size > maxBytes:
@@ -151,68 +98,25 @@ func (t *Template) begin(messages []Message) (*conversation, error) {
 		case !utf8.ValidString(message.Content):
 			return nil, fmt.Errorf("message %d is not UTF-8 text; convert it to UTF-8", i+1)
 		}
+		values[i] = render.NewDict("role", message.Role, "content", message.Content)
 	}
 	m, err := t.markingFor(messages)
-	return &conversation{t, messages, m, ExampleOptions{Now: time.Now()}}, err
+	return &conversation{t, o, messages, values, m}, err
 }
 
-// render returns the marked text and the ids of the first count messages.
-func (c *conversation) render(count int, generationPrompt bool) (string, []int32, error) {
-	messages := make([]jinja.Value, count)
-	for i, message := range c.messages[:count] {
-		messages[i] = jinja.NewDict()
-		messages[i].AsDict().Set("role", jinja.NewString(message.Role))
-		messages[i].AsDict().Set("content", jinja.NewString(message.Content))
+// render returns the marked text of some messages.
+func (c *conversation) render(messages []any, generationPrompt bool) (string, error) {
+	own := c.marking.templateText
+	if c.ParseSpecial {
+		own = c.unmarked
 	}
-	variables := map[string]jinja.Value{
-		"messages": jinja.NewList(messages), "add_generation_prompt": jinja.NewBool(generationPrompt),
-		"tools": jinja.None(), "documents": jinja.None(),
-	}
-	for name, text := range c.marking.tokenNames {
-		variables[name] = jinja.NewString(text)
-	}
-	text, err := c.compiled.Render(c.marking.literals, variables, c.Now)
+	variables := append([]any{"messages", messages, "add_generation_prompt", generationPrompt, "tools", nil, "documents", nil}, own.variables...)
+	text, err := c.compiled.Render(own.literals, render.NewDict(variables...), c.Now)
 	if err != nil {
-		return "", nil, fmt.Errorf("the chat template failed: %w; change the messages or the template", err)
+		return "", fmt.Errorf("the chat template failed: %w; change the messages or the template", err)
 	}
 	if c.ParseSpecial {
-		ids, err := c.tokenizer.Encode(strings.NewReplacer(c.marking.open, "", c.marking.close, "").Replace(text))
-		return text, ids, err
+		text = c.marking.mark(text)
 	}
-	ids, err := c.encode(c.marking, text)
-	return text, ids, err
-}
-
-// reply finds message i among the ids of the whole conversation: from the end of
-// the prompt for it, to the last special token that it adds.
-func (c *conversation) reply(i int, text string, ids []int32) (start, end int, err error) {
-	before, beforeIDs, err := c.render(i, true)
-	if err != nil {
-		return 0, 0, err
-	}
-	after, afterIDs, err := c.render(i+1, false)
-	if err != nil {
-		return 0, 0, err
-	}
-	// Some templates end the whole conversation with an EOS of its own.
-	after = strings.TrimSuffix(strings.TrimRight(after, "\n"), c.marking.tokenNames["eos_token"])
-	if !strings.HasPrefix(text, strings.TrimRight(before, " ")) || !strings.HasPrefix(text, after) {
-		return 0, 0, fmt.Errorf("the chat template writes message %d differently as the conversation goes on, so the reply cannot be found; "+
-			"put a simpler template in %s", i+1, templateFile)
-	}
-	start, end = commonPrefix(beforeIDs, ids), commonPrefix(afterIDs, ids)
-	for last := end - 1; last >= start; last-- {
-		if c.specials.ids[ids[last]] {
-			return start, last + 1, nil
-		}
-	}
-	return start, end, nil
-}
-
-func commonPrefix(a, b []int32) int {
-	n := 0
-	for n < len(a) && n < len(b) && a[n] == b[n] {
-		n++
-	}
-	return n
+	return text, nil
 }

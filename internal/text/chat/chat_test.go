@@ -72,10 +72,6 @@ func TestExampleMarksRepliesAndTheirEnds(t *testing.T) {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
-	forgetful := must(open(folder(t, `{{ messages[-1].content }}`)))
-	if _, _, err := forgetful.Example(turns("a", "b")); err == nil || !strings.Contains(err.Error(), "message 2") {
-		t.Errorf("a template that drops turns gave %v", err)
-	}
 }
 
 func TestWhereTheTemplateComesFrom(t *testing.T) {
@@ -116,25 +112,32 @@ func TestBadTemplatesFailQuickly(t *testing.T) {
 		`{% include 'tokenizer.json' %}`:                `"include" is not supported`,
 		`{% if true %}`:                                 "unclosed if",
 		"\n{{ 'a }}":                                    "line 2",
-		`{{ messages.append(messages) }}`:               `"append" is not supported`,
-		`{{ _mg_text }}`:                                "not valid",
+		`{{ messages.append(messages) }}`:               `undefined 'append'`,
+		`{{ messages.__class__ }}`:                      "not valid",
 		`{{ 'a'|center(99999999999) }}`:                 `"center" is not supported`,
-		`{{ 'a' * 99999999999 }}`:                       "only for numbers",
-		`{% set f = 'a'.replace %}{{ f('a', 'b') }}`:    "not a known function",
-		"{{" + strings.Repeat("(", 5000):                "over 1000 words",
+		`{{ 'a' * 99999999999 }}`:                       tooMuch,
+		"{{" + strings.Repeat("(", 20000):               "over 10000 words",
 		strings.Repeat("{% if 1 %}", 5000):              "over 4096 tags",
 		strings.Repeat("a", 300_000):                    "256 KiB",
 
-		`{{ range(99999999999) }}`:                                       tooMuch,
-		`{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}`:                tooMuch,
-		`{% macro f(a=f()) %}{% endmacro %}{{ f() }}`:                    tooMuch,
-		big + `{% for c in s %}{{ s|length }}{% endfor %}`:               tooMuch,
-		`{% set n = namespace() %}{% set n.n = n %}{{ n }}`:              tooMuch,
-		`{{ [[1]]|tojson(indent=99999999999) }}`:                         tooMuch,
-		big + `{{ s.replace('', s) }}`:                                   tooMuch,
-		big + `{{ s|list|join(s) }}`:                                     tooMuch,
-		big + strings.Repeat(`{% set s = s ~ s %}`, 60):                  tooMuch,
-		big + `{% for a in s %}{% for b in s %}{% endfor %}{% endfor %}`: tooMuch,
+		`{{ range(99999999999) }}`:                                                       tooMuch,
+		`{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}`:                                tooMuch,
+		`{% macro f(a=f()) %}{% endmacro %}{{ f() }}`:                                    tooMuch,
+		big + `{% for c in s %}{{ s|length }}{% endfor %}`:                               tooMuch,
+		`{% set l = [] %}` + strings.Repeat(`{% set l = [l, l] %}`, 50) + `{{ l == l }}`: tooMuch,
+		`{% set l = [] %}` + strings.Repeat(`{% set l = [l, l] %}`, 50) + `{{ l }}`:      tooMuch,
+		`{% set l = [] %}` + strings.Repeat(`{% set l = [l] %}`, 99) + `{{ l|tojson }}`:  tooMuch,
+		`{% set l = [1] %}` + strings.Repeat(`{% set l = l + l %}`, 60):                  tooMuch,
+		`{{ [[]] * 99999999999 }}`:                                                       tooMuch,
+		`{{ range(99999)|unique|list }}`:                                                 tooMuch,
+		big + `{{ ('{0}' * 9999).format(s) }}`:                                           tooMuch,
+		big + `{{ ('a\n' * 9999)|indent(s) }}`:                                           tooMuch,
+		big + `{{ ('9' * 9999999).strip(s) }}`:                                           tooMuch,
+		`{{ [[1]]|tojson(indent=99999999999) }}`:                                         tooMuch,
+		big + `{{ s.replace('', s) }}`:                                                   tooMuch,
+		big + `{{ s|list|join(s) }}`:                                                     tooMuch,
+		big + strings.Repeat(`{% set s = s ~ s %}`, 60):                                  tooMuch,
+		big + `{% for a in s %}{% for b in s %}{% endfor %}{% endfor %}`:                 tooMuch,
 	} {
 		began := time.Now()
 		template, err := open(folder(t, source))

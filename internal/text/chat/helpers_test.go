@@ -52,7 +52,7 @@ func folder(t *testing.T, template any) string {
 		t.Fatal(err)
 	}
 	var tokens []object
-	for i, content := range []string{"<|endoftext|>", "<s>", "<|end|>", "<|user|>", "<|assistant|>", "<strip>"} {
+	for i, content := range []string{"<|endoftext|>", "<s>", "<|end|>", "<|user|>", "<|assistant|>", "<strip>", "<|im_start|>", "<|im_end|>"} {
 		tokens = append(tokens, added(testmodel.EOS+i, content))
 	}
 	tokens[5]["lstrip"], tokens[5]["rstrip"] = true, true
@@ -84,10 +84,11 @@ func show(template *Template, ids []int32) string {
 // trained shows each run of ids that the assistant must produce.
 func trained(t *testing.T, template *Template, messages []Message) (runs []string) {
 	t.Helper()
-	ids, assistant, err := template.Example(messages)
-	if err != nil {
-		t.Fatal(err)
+	examples, err := template.Examples(messages, ExampleOptions{})
+	if err != nil || len(examples) != 1 {
+		t.Fatalf("%d examples, %v", len(examples), err)
 	}
+	ids, assistant := examples[0].IDs, examples[0].Assistant
 	for i := range ids {
 		if assistant[i] && (i == 0 || !assistant[i-1]) {
 			runs = append(runs, "")

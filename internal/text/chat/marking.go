@@ -37,12 +37,36 @@ func newSpecials(tokens []bpe.AddedToken) specials {
 // so messages go in untouched, and no cutting or joining of them can make one.
 type marking struct {
 	open, close string
-	literals    []string
-	tokenNames  map[string]string
+	// mark puts them around every special token in a text.
+	mark func(string) string
+	eos  string
+	templateText
+}
+
+func (m *marking) unmark(text string) string {
+	return strings.ReplaceAll(strings.ReplaceAll(text, m.open, ""), m.close, "")
+}
+
+// templateText is what a template can write besides the messages.
+type templateText struct {
+	literals  []any
+	variables []any // names such as bos_token, each before its value
+}
+
+func (t *Template) text(change func(string) string) (own templateText) {
+	for _, literal := range t.compiled.Literals {
+		own.literals = append(own.literals, change(literal))
+	}
+	for name, text := range t.tokenNames {
+		own.variables = append(own.variables, name, change(text))
+	}
+	return own
 }
 
 func (t *Template) markingFor(messages []Message) (*marking, error) {
-	if slices.ContainsFunc(messages, func(m Message) bool { return strings.ContainsAny(m.Content, t.usual.open+t.usual.close) }) {
+	if slices.ContainsFunc(messages, func(m Message) bool {
+		return strings.Contains(m.Content, t.usual.open) || strings.Contains(m.Content, t.usual.close)
+	}) {
 		return t.newMarking(messages)
 	}
 	return t.usual, nil
@@ -57,26 +81,24 @@ func (t *Template) newMarking(messages []Message) (*marking, error) {
 	if len(marks) < 2 {
 		return nil, errors.New("the conversation holds every private-use character; remove some of them")
 	}
-	m := &marking{open: marks[0], close: marks[1], tokenNames: map[string]string{}}
+	m := &marking{open: marks[0], close: marks[1]}
 	var pairs []string
 	for _, text := range t.specials.longestFirst {
 		pairs = append(pairs, text, m.open+text+m.close)
 	}
-	whole := strings.NewReplacer(pairs...)
-	for name, text := range t.tokenNames {
-		m.tokenNames[name] = whole.Replace(text)
-	}
+	m.mark = strings.NewReplacer(pairs...).Replace
+	m.eos = m.mark(t.tokenNames["eos_token"])
 	heads, tails := t.specials.aroundRoles()
-	for _, literal := range t.compiled.Literals {
-		literal = whole.Replace(literal)
+	m.templateText = t.text(func(literal string) string {
+		literal = m.mark(literal)
 		if i := slices.IndexFunc(heads, func(head string) bool { return strings.HasSuffix(literal, head) }); i >= 0 {
 			literal = strings.TrimSuffix(literal, heads[i]) + m.open + heads[i]
 		}
 		if i := slices.IndexFunc(tails, func(tail string) bool { return strings.HasPrefix(literal, tail) }); i >= 0 {
 			literal = tails[i] + m.close + literal[len(tails[i]):]
 		}
-		m.literals = append(m.literals, literal)
-	}
+		return literal
+	})
 	return m, nil
 }
 
@@ -117,8 +139,12 @@ func cutAtRole(text string) (head, tail string, ok bool) {
 	return "", "", false
 }
 
-// encode returns the ids of rendered text.
-func (t *Template) encode(m *marking, text string) ([]int32, error) {
+// anchor is the place of a special token in marked text and among its ids. The ids
+// from there on do not depend on what comes before.
+type anchor struct{ start, end, index int }
+
+// encode returns the ids of marked text, and adds to anchors unless that is nil.
+func (t *Template) encode(m *marking, text string, anchors *[]anchor) ([]int32, error) {
 	var ids []int32
 	var plain strings.Builder
 	var previous bpe.AddedToken
@@ -130,20 +156,29 @@ func (t *Template) encode(m *marking, text string) ([]int32, error) {
 		if next.LStrip {
 			stretch = strings.TrimRightFunc(stretch, unicode.IsSpace)
 		}
-		plain.Reset()
+		if plain.Reset(); stretch == "" {
+			previous = next
+			return nil
+		}
 		more, err := t.tokenizer.EncodePlain(stretch)
 		ids, previous = append(ids, more...), next
 		return err
 	}
-	for i, part := range strings.Split(text, m.open) {
+	start := -len(m.open)
+	for part := range strings.SplitSeq(text, m.open) {
+		next := start + len(m.open) + len(part)
 		inside, rest, closed := strings.Cut(part, m.close)
-		if token, ok := t.specials.byText[inside]; ok && closed && i > 0 {
+		if token, ok := t.specials.byText[inside]; ok && closed && start >= 0 {
 			if err := flush(token); err != nil {
 				return nil, err
+			}
+			if anchors != nil {
+				*anchors = append(*anchors, anchor{start, next - len(rest), len(ids)})
 			}
 			ids, part = append(ids, token.ID), rest
 		}
 		plain.WriteString(part)
+		start = next
 	}
 	if err := flush(bpe.AddedToken{}); err != nil {
 		return nil, err

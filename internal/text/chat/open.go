@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 
 	"github.com/minigpt-go/minigpt/internal/format/tokenizerfiles"
 	"github.com/minigpt-go/minigpt/internal/text/bpe"
@@ -40,6 +41,7 @@ func Open(tok *bpe.Tokenizer) (*Template, error) {
 	}
 	t := &Template{tokenizer: tok, compiled: compiled, tokenNames: tokenNames(tok, config), specials: newSpecials(tok.AddedTokens())}
 	t.usesDate = strings.Contains(source, "strftime_now")
+	t.unmarked, t.ending = t.text(func(text string) string { return text }), sync.OnceValues(t.findEnding)
 	t.usual, err = t.newMarking(nil)
 	return t, err
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/minigpt-go/minigpt/internal/testkit/testenv"
 )
@@ -27,9 +28,10 @@ func compareWithTransformers(t *testing.T, folders []string, conversations ...[]
 	for f, dir := range folders {
 		template := must(open(dir))
 		for i, messages := range conversations {
-			example, _, err := template.Example(messages)
-			if len(conversations) == 1 && err != nil { // not every test of syntax is a layout of turns
-				_, example, err = must(template.begin(messages)).render(len(messages), false)
+			c := must(template.begin(messages, ExampleOptions{Now: time.Now()}))
+			example, err := c.encode(c.marking, must(c.render(c.values, false)), nil)
+			if len(folders) == 1 { // a published model, whose one example is the whole conversation
+				example = must(template.Examples(messages, c.ExampleOptions))[0].IDs
 			}
 			want, prompt := wants[f][i], must(template.Prompt(messages))
 			if err != nil || !slices.Equal(prompt, want.Prompt) || !slices.Equal(example, want.Example) {

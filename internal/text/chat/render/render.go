@@ -1,46 +1,45 @@
 // Package render runs a Jinja chat template as transformers does, within limits.
 //
-// A [Template] comes with a downloaded model, so it is not trusted. The engine has
-// no tag that reads a file, but also no limits and no hooks, so the source is first
-// rewritten to charge each operand, by its size, to a budget.
+// A [Template] comes with a downloaded model, so it is not trusted: nothing in the
+// language reaches a file, and every step and value is charged to a budget. What is
+// not supported is an error, never another value than Jinja's.
+//
+// Values are nil, bool, int, float64, string, []any and [*Dict].
 package render
 
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"strings"
 	"time"
 	"unicode/utf8"
-
-	"github.com/ardanlabs/jinja"
 )
 
 const (
 	maxSourceBytes = 256 << 10
 	maxTags        = 4096
-	maxTagWords    = 1000
-	maxDepth       = 32 // of calls, and of lists and dictionaries
+	maxTagWords    = 10_000
+	maxDepth       = 64 // of calls and nested values together
 	maxValueBytes  = 16 << 20
 	maxWorkBytes   = 256 << 20
-	// valueBytes is what any value counts for, beside its text.
-	valueBytes = 64
-	// stepBytes is the least that a step costs, which bounds their number.
-	stepBytes = 512
+	// stepBytes is what a step or an item counts for, beside its text.
+	stepBytes = 64
+	// wordBytes is what each word of a tag counts for when it runs.
+	wordBytes = 16
 )
 
 var errTooMuch = errors.New("it needs too much time or memory for this conversation")
 
 // Template is a compiled template. It is safe for concurrent use.
 type Template struct {
-	compiled *jinja.Template
+	body statement
 	// Literals is all the text that the template itself can write.
 	Literals []string
 }
 
 // Compile parses source.
 func Compile(source string) (t *Template, err error) {
-	defer recoverAsError(&err)
+	defer catch(&err)
 	if len(source) > maxSourceBytes || !utf8.ValidString(source) {
 		return nil, fmt.Errorf("it is not UTF-8 text of at most %d KiB", maxSourceBytes>>10)
 	}
@@ -48,145 +47,90 @@ func Compile(source string) (t *Template, err error) {
 	if err != nil {
 		return nil, err
 	}
-	var r rewriter
-	for _, p := range pieces {
-		if err := r.add(p); err != nil {
-			return nil, err
-		}
-	}
-	compiled, err := jinja.Compile(strings.Join(r.out, ""))
-	if err != nil { // its line numbers are those of the rewritten source
-		return nil, errors.New(strings.ReplaceAll(err.Error(), "line 1: ", ""))
-	}
-	return &Template{compiled, r.literals}, nil
+	p := parser{pieces: pieces}
+	body, _ := p.block("")
+	return &Template{body, p.literals}, nil
 }
 
-// Render runs the template with literals in the place of its own.
-func (t *Template) Render(literals []string, variables map[string]jinja.Value, now time.Time) (text string, err error) {
-	defer recoverAsError(&err)
-	r := &run{}
-	scope := maps.Clone(variables)
-	scope["_mg_text"] = stringList(literals)
-	for name, f := range map[string]function{
-		"_mg_use":   func(c call) (jinja.Value, error) { return c.args[0], r.use(c.args[0]) },
-		"_mg_print": func(c call) (jinja.Value, error) { return jinja.NewString(str(c.args[0])), r.use(c.args[0]) },
-		"_mg_touch": r.touch, "_mg_factor": r.factor, "_mg_call": r.call, "_mg_filter": r.filter, "_mg_method": r.method,
-		"range":        r.numbers,
-		"strftime_now": func(c call) (jinja.Value, error) { return strftime(now, str(c.arg(0, "format"))) },
-		"raise_exception": func(c call) (jinja.Value, error) {
-			return jinja.None(), fmt.Errorf("it says %.300q", str(c.arg(0, "message")))
-		},
-	} {
-		scope[name] = jinja.NewCallable(name, func(args []jinja.Value, named map[string]jinja.Value) (jinja.Value, error) {
-			return f(call{args, named})
-		})
-	}
-	text, err = t.compiled.RenderValues(scope)
-	if r.work > maxWorkBytes || len(text) > maxValueBytes { // the engine drops errors in a slice's bounds
-		return "", errTooMuch
-	}
-	return text, err
+// Render runs the template with literals, which are strings, in the place of its own.
+func (t *Template) Render(literals []any, variables *Dict, now time.Time) (text string, err error) {
+	defer catch(&err)
+	r := &run{literals: literals, now: now, scope: &scope{Dict: *variables}}
+	return r.capture(r.scope.child(), t.body), nil
 }
 
-// recoverAsError turns the engine's panics on malformed templates into errors.
-func recoverAsError(err *error) {
+// fail stops compiling or rendering, and catch makes that an error.
+func fail(format string, args ...any) { panic(fmt.Errorf(format, args...)) }
+
+func catch(err *error) {
 	if cause := recover(); cause != nil {
-		*err = fmt.Errorf("it is malformed (%v)", cause)
+		var ok bool
+		if *err, ok = cause.(error); !ok {
+			panic(cause)
+		}
 	}
 }
 
-type function func(call) (jinja.Value, error)
-
-// call is the arguments of a function.
-type call struct {
-	args  []jinja.Value
-	named map[string]jinja.Value
+// run is the state of one rendering.
+type run struct {
+	literals    []any
+	now         time.Time
+	scope       *scope
+	out         *strings.Builder
+	work, depth int
 }
 
-// arg returns an argument given by position or by name, or else none.
-func (c call) arg(position int, name string) jinja.Value {
-	if position < len(c.args) {
-		return c.args[position]
-	}
-	if value, ok := c.named[name]; ok {
-		return value
-	}
-	return jinja.None()
-}
-
-// run is the budget of one rendering.
-type run struct{ work, depth int }
-
-// spend charges for one value of count times size bytes.
-func (r *run) spend(count, size int) error {
+// spend charges for one value of count times size bytes, before it is made.
+func (r *run) spend(count, size int) {
 	if size > 0 && count > maxValueBytes/size {
-		r.work = maxWorkBytes + 1
-	} else {
-		r.work += max(count*size, stepBytes)
+		panic(errTooMuch)
 	}
-	if r.work > maxWorkBytes {
-		return errTooMuch
+	if r.work += count*size + stepBytes; r.work > maxWorkBytes {
+		panic(errTooMuch)
 	}
-	return nil
 }
 
-func (r *run) use(v jinja.Value) error { return r.spend(1, sizeOf(v, 0)) }
+// descend counts one more level of calls or of nested values, until ascend.
+func (r *run) descend() {
+	if r.depth++; r.depth > maxDepth {
+		panic(errTooMuch)
+	}
+	r.spend(0, 0)
+}
 
-// sizeOf stops counting past maxValueBytes, which a value that holds itself reaches.
-func sizeOf(v jinja.Value, depth int) int {
-	size := valueBytes
-	switch {
-	case depth > maxDepth:
-		return maxValueBytes + 1
-	case v.IsString():
-		size += len(v.AsString())
-	case v.IsList():
-		for _, item := range v.AsList().Items {
-			if size += sizeOf(item, depth+1); size > maxValueBytes {
-				break
-			}
+func (r *run) ascend() { r.depth-- }
+
+func (r *run) write(out *strings.Builder, texts ...string) {
+	for _, text := range texts {
+		if r.spend(len(text), 1); out.Len()+len(text) > maxValueBytes {
+			panic(errTooMuch)
 		}
-	case v.IsDict():
-		for key, item := range v.AsDict().Data {
-			if size += len(key) + sizeOf(item, depth+1); size > maxValueBytes {
-				break
-			}
+		out.WriteString(text)
+	}
+}
+
+// capture returns what body writes in the scope s.
+func (r *run) capture(s *scope, body statement) string {
+	outerScope, outerOut := r.scope, r.out
+	r.scope, r.out = s, &strings.Builder{}
+	body(r)
+	text := r.out.String()
+	r.scope, r.out = outerScope, outerOut
+	return text
+}
+
+type scope struct {
+	Dict
+	parent *scope
+}
+
+func (s *scope) child() *scope { return &scope{parent: s} }
+
+func (r *run) lookUp(name string) (any, bool) {
+	for s := r.scope; s != nil; s = s.parent {
+		if value, ok := r.get(&s.Dict, name); ok {
+			return value, true
 		}
 	}
-	return size
-}
-
-// touch charges for reaching into a value, but not for the values that it holds.
-func (r *run) touch(c call) (jinja.Value, error) {
-	v, size := c.args[0], 0
-	if v.IsString() {
-		size = len(v.AsString())
-	} else if v.IsList() {
-		size = v.AsList().Len()
-	}
-	return v, r.spend(1, size)
-}
-
-// factor refuses to repeat or format text.
-func (r *run) factor(c call) (jinja.Value, error) {
-	if !c.args[0].IsNumber() {
-		return jinja.None(), errors.New("* and % are supported only for numbers")
-	}
-	return c.args[0], r.use(c.args[0])
-}
-
-func (r *run) call(c call) (jinja.Value, error) {
-	// A method that was stored and is called later would escape the budget.
-	if !c.args[0].IsCallable() || strings.Contains(c.args[0].AsCallable().Name, ".") {
-		return jinja.None(), errors.New("it calls something that is not a known function")
-	}
-	r.depth++
-	defer func() { r.depth-- }()
-	if r.depth > maxDepth {
-		r.work = maxWorkBytes
-	}
-	if err := r.spend(1, valueBytes); err != nil {
-		return jinja.None(), err
-	}
-	return c.args[0].AsCallable().Fn(c.args[1:], c.named)
+	return nil, false
 }

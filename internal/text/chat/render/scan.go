@@ -6,7 +6,6 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"unicode"
 )
 
 // piece is text, or a tag cut into words.
@@ -20,7 +19,7 @@ type piece struct {
 var (
 	tagStart = regexp.MustCompile(`\{[{%#][-+]?`)
 	tagEnd   = regexp.MustCompile(`^[-+]?[%}]\}`)
-	word     = regexp.MustCompile(`(?s)^(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[A-Za-z_]\w*|\d+(?:\.\d+)?|[=!<>]=|\*\*|//|[-+*/%~<>=|.,:()\[\]{}])`)
+	word     = regexp.MustCompile(`(?s)^(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[A-Za-z_]\w*|\d+(?:\.\d+)?(?:[eE][-+]?\d+)?|[=!<>]=|\*\*|//|[-+*/%~<>=|.,:()\[\]{}])`)
 )
 
 // scan cuts source into pieces, and applies Jinja's rules for white space with
@@ -82,7 +81,7 @@ func (p *piece) read(source string) (closer, rest string, err error) {
 		case ")", "]", "}":
 			depth--
 		}
-		if next == "" || depth < 0 || strings.HasPrefix(next, reserved) || strings.HasPrefix(next, "__") {
+		if next == "" || depth < 0 || strings.HasPrefix(next, "__") {
 			return "", "", fmt.Errorf("a tag is not valid at %.20q", source)
 		}
 		p.words, source = append(p.words, next), source[len(next):]
@@ -108,6 +107,3 @@ func unquote(literal string) string {
 	}
 	return text.String()
 }
-
-// isSpace is Python's str.isspace.
-func isSpace(r rune) bool { return unicode.IsSpace(r) || (r >= 0x1c && r <= 0x1f) }

@@ -26,17 +26,19 @@ type windows struct {
 	seed   uint64
 }
 
+// count is one fewer than might fit, which leaves room for every offset.
+func (w windows) count() int { return max(1, w.tokens.Len()/w.length-1) }
+
 // start is where the run's nth sequence begins.
 func (w windows) start(n uint64) int {
-	// One window fewer than might fit leaves room for every offset.
-	count := max(1, w.tokens.Len()/w.length-1)
+	count := w.count()
 	offsets := w.tokens.Len() - count*w.length
 	key := deriveSeed(w.seed, orderStream, n/uint64(count))
 	return int(key%uint64(offsets)) + w.length*int(permute(n%uint64(count), uint64(count), key))
 }
 
 // fill writes the run's sequences from first on, and the tokens that follow.
-func (w windows) fill(inputs, targets []int32, first uint64) {
+func (w windows) fill(inputs, targets []int32, _ int, first uint64) {
 	for row := range len(inputs) / w.length {
 		start := w.start(first + uint64(row))
 		w.tokens.Read(inputs[row*w.length:][:w.length], start)

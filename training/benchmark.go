@@ -27,7 +27,7 @@ type Speed struct {
 // With steps 0 it times as many as fit in three seconds, and at least three.
 func Benchmark(ctx context.Context, device *kernels.Device, config Config, steps int) (Speed, error) {
 	const warmup, leastSteps, duration = 2, 3, 3 * time.Second
-	if device == nil {
+	if !isOpen(device) {
 		return Speed{}, errNoDevice
 	}
 	if steps < 0 {

@@ -36,6 +36,8 @@ type Config struct {
 	Dropout        float64 `json:"dropout"`
 
 	Steps int `json:"steps"`
+	// Epochs, unless 0, replaces Steps once the data has been read, with as many as go over it that often.
+	Epochs float64 `json:"epochs,omitzero"`
 	// BatchSize is the number of sequences in a step. Accumulation divides them
 	// among that many passes, which saves memory and changes only the rounding.
 	BatchSize    int `json:"batch_size"`
@@ -53,20 +55,28 @@ type Config struct {
 	Seed         uint64  `json:"seed"`
 	// Float32 makes a GPU compute in float32, as the CPU always does, and not in bfloat16.
 	Float32 bool `json:"float32"`
+
+	// chosen is zero except while a config is being loaded, or waits for its Epochs to become Steps.
+	chosen chosenKeys
 }
 
 const (
-	maxSteps       = 1_000_000_000
-	maxBatchTokens = 1 << 26
+	leastVocabulary = 257
+	maxSteps        = 1_000_000_000
+	maxBatchTokens  = 1 << 26
 )
 
 // Validate reports the first value that is out of range, by its key.
 func (c Config) Validate() error {
+	longestWarmup := c.Steps
+	if c.Epochs > 0 {
+		longestWarmup = maxSteps
+	}
 	for _, whole := range []struct {
 		key                string
 		value, least, most int
 	}{
-		{"vocabulary_size", c.VocabularySize, 257, 1 << 20},
+		{"vocabulary_size", c.VocabularySize, leastVocabulary, 1 << 20},
 		{"context_length", c.ContextLength, 1, 1 << 20},
 		{"width", c.Width, 1, 1 << 16},
 		{"layers", c.Layers, 1, 1024},
@@ -76,7 +86,7 @@ func (c Config) Validate() error {
 		{"steps", c.Steps, 1, maxSteps},
 		{"batch_size", c.BatchSize, 1, maxBatchTokens / max(c.ContextLength, 1)},
 		{"accumulation", c.Accumulation, 1, c.BatchSize},
-		{"warmup_steps", c.WarmupSteps, 0, c.Steps},
+		{"warmup_steps", c.WarmupSteps, 0, longestWarmup},
 		{"eval_every", c.EvalEvery, 0, maxSteps},
 	} {
 		if whole.value < whole.least || whole.value > whole.most {
@@ -92,6 +102,7 @@ func (c Config) Validate() error {
 		ok    bool
 		rule  string
 	}{
+		{"epochs", c.Epochs, finite(c.Epochs), "finite and above 0"},
 		{"dropout", c.Dropout, share(c.Dropout), "at least 0 and less than 1"},
 		{"learning_rate", c.LearningRate, finite(c.LearningRate) && float32(c.LearningRate) > 0, "finite and above 0"},
 		{"decay_to", c.DecayTo, c.DecayTo >= 0 && c.DecayTo <= 1, "from 0 to 1"},

@@ -10,11 +10,11 @@ import (
 )
 
 func TestPresets(t *testing.T) {
-	if got := strings.Join(Presets(), " "); got != "finetune gpt2-124m nanogpt-cpu nanogpt-gpu small tiny" {
+	if got := strings.Join(Presets(), " "); got != "chat finetune gpt2-124m nanogpt-cpu nanogpt-gpu small tiny" {
 		t.Errorf("the presets are %s", got)
 	}
 	for _, name := range Presets() {
-		if _, err := LoadConfig(name); (err != nil) != (name == fineTunePreset) {
+		if _, err := LoadConfig(name); (err != nil) != (isShapeless(name)) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}

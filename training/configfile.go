@@ -56,7 +56,7 @@ func loadLayers(source, fallback string, preset func(name string) (Config, error
 }
 
 func loadNewModelPreset(name string) (Config, error) {
-	if name == fineTunePreset {
+	if isShapeless(name) {
 		return Config{}, fmt.Errorf("the %s preset takes its shape from a model; name one with train --init", name)
 	}
 	return loadPreset(name)
@@ -71,7 +71,9 @@ func loadPreset(name string) (Config, error) {
 	if err != nil {
 		return Config{}, err
 	}
-	return Config{}.apply(settings)
+	preset, err := Config{}.apply(settings)
+	preset.chosen = chosenKeys{}
+	return preset, err
 }
 
 func loadFile(path string, preset func(name string) (Config, error)) (Config, error) {

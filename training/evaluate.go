@@ -37,7 +37,7 @@ type EvalOptions struct {
 	OnPrepare func(stage string, done, total int64)
 	// OnProgress, if set, is told how many tokens have been scored.
 	OnProgress func(done, total int)
-	// OnWarning, if set, is told of conversations that are cut or left out.
+	// OnWarning, if set, is told of data that is left out, cut or perhaps misread.
 	OnWarning func(message string)
 }
 
@@ -49,18 +49,26 @@ func Evaluate(ctx context.Context, m *model.Model, tok *tokenizer.Tokenizer, dev
 	limit := m.Config().ContextLength
 	length := cmp.Or(options.ContextLength, min(limit, longestByDefault))
 	switch {
-	case device == nil:
+	case !isOpen(device):
 		return Score{}, errNoDevice
 	case len(options.Data.Paths) == 0:
 		return Score{}, badOption("there is no text to score; name some with --data")
 	case length < 1 || length > limit:
 		return Score{}, badOption("the context must be from 1 to the model's %d tokens, not %d", limit, length)
 	}
-	set, tokens, err := readEvalSet(ctx, tok, m.Config(), length, options)
+	if err := options.Data.check(); err != nil {
+		return Score{}, err
+	}
+	text, err := options.Data.read(ctx, reading{Options: tokencache.Options{Progress: options.OnPrepare}, preferMessages: true})
 	if err != nil {
 		return Score{}, err
 	}
-	defer tokens.Close()
+	e := encoding{audience: audience{options.OnPrepare, options.OnWarning}, tok: tok, separator: separatorOf(tok, m.Config()), length: length}
+	defer e.close()
+	set, err := e.evalSet(ctx, text)
+	if text.Close(); err != nil {
+		return Score{}, err
+	}
 	length = set.length
 	shape := engine.BatchShape{Sequences: max(1, min(batchTokens/length, set.rows)), Length: length}
 	scorer, err := engine.NewScorer(backend.Of(device), graph.NetworkOf(m), shape)
@@ -78,33 +86,6 @@ func Evaluate(ctx context.Context, m *model.Model, tok *tokenizer.Tokenizer, dev
 	return set.score(nats), nil
 }
 
-// readEvalSet also returns a text's tokens, to be closed after scoring.
-func readEvalSet(ctx context.Context, tok *tokenizer.Tokenizer, shape model.Config, length int, options EvalOptions) (evalSet, *tokencache.Tokens, error) {
-	files, err := options.Data.open(ctx, true)
-	if err != nil {
-		return evalSet{}, nil, err
-	}
-	text, err := tokencache.Read(ctx, files, tokencache.Options{Progress: options.OnPrepare})
-	if err != nil {
-		return evalSet{}, nil, err
-	}
-	defer text.Close()
-	if len(text.Conversations) > 0 {
-		rows, err := encodeConversations(ctx, tok, text.Corpus, length, options.OnWarning)
-		return conversationEvalSet(tok, rows), nil, err
-	}
-	tokens, err := text.Tokens(ctx, tok, separatorOf(tok, shape), 0)
-	if err != nil {
-		return evalSet{}, nil, err
-	}
-	all := tokens.Training // nothing is held out
-	if all.Len() < 2 || all.PredictedBytes < 1 {
-		tokens.Close()
-		return evalSet{}, nil, errors.New("the text is too short to score; it takes at least two tokens")
-	}
-	return streamEvalSet(all, length), tokens, nil
-}
-
 // An evalSet is rows to score, with at least one target.
 type evalSet struct {
 	rows    int
@@ -112,6 +93,10 @@ type evalSet struct {
 	length  int // of the longest row
 	targets int
 	bytes   int64 // of the targets' text
+
+	conversations int
+	hash          string
+	highest       int32
 }
 
 // streamEvalSet cuts a stream into consecutive windows.
@@ -140,9 +125,9 @@ func (e evalSet) totalLoss(ctx context.Context, from, to int, loss func(engine.B
 			e.row(first+i).put(inputs[i*shape.Length:][:shape.Length], targets[i*shape.Length:][:shape.Length])
 		}
 		used := rows * shape.Length
-		sum, err := loss(engine.Batch{Tokens: inputs[:used], Targets: targets[:used], LossScale: 1})
+		sum, err := loss(engine.Batch{Tokens: inputs[:used], Targets: targets[:used], LossScale: 1, Cancel: ctx.Done()})
 		if err != nil {
-			return 0, err
+			return 0, cmp.Or(ctx.Err(), err)
 		}
 		nats, done = nats+sum, done+countTargets(targets[:used])
 		if onProgress != nil {

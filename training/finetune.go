@@ -14,6 +14,9 @@ import (
 
 const fineTunePreset = "finetune"
 
+// isShapeless reports whether a preset takes its shape from a model.
+func isShapeless(preset string) bool { return preset == fineTunePreset || preset == "chat" }
+
 // LoadFineTuneConfig is [LoadConfig] for a run that starts from the model in the
 // folder dir. The shape is that model's, and the default preset is finetune.
 // ContextLength is the training window, which may be less than the model's context.
@@ -26,7 +29,7 @@ func LoadFineTuneConfig(dir, source string, settings ...string) (Config, error) 
 	shape := m.Config()
 	config, err := loadLayers(cmp.Or(source, fineTunePreset), fineTunePreset, func(name string) (Config, error) {
 		preset, err := loadPreset(name)
-		if name == fineTunePreset {
+		if isShapeless(name) {
 			preset = preset.withShapeOf(shape)
 			preset.ContextLength = min(preset.ContextLength, shape.ContextLength)
 		}
@@ -38,7 +41,10 @@ func LoadFineTuneConfig(dir, source string, settings ...string) (Config, error) 
 	if err == nil {
 		err = cmp.Or(config.checkAgainst(shape), config.Validate())
 	}
-	return config, err
+	if err != nil {
+		return Config{}, err
+	}
+	return config, nil
 }
 
 // CheckFineTune finds the faults that show without the model, which may take long to fetch:
@@ -49,7 +55,10 @@ func CheckFineTune(dir string, overwrite bool, source string, settings ...string
 	}
 	config, err := loadLayers(cmp.Or(source, fineTunePreset), fineTunePreset, loadPreset)
 	if err == nil {
-		_, err = config.withUnchecked(settings)
+		config, err = config.withUnchecked(settings)
+	}
+	if err == nil { // any shape will do
+		err = config.withShapeOf(model.Config{Architecture: model.Llama, VocabularySize: leastVocabulary, Width: 2, Layers: 1, Heads: 1}).Validate()
 	}
 	if err == nil && dir != "" {
 		err = checkFolder(dir, overwrite)

@@ -1,6 +1,7 @@
 package training
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -214,7 +215,7 @@ func TestConversationsThatDoNotFit(t *testing.T) {
 	wantError(t, err, "no conversation has an assistant's turn")
 	check(t, os.Remove(filepath.Join(dir, "chat_template.jinja")))
 	_, err = evaluateFolder(t, dir, options)
-	wantError(t, err, "chats.jsonl, line 1", "no chat template")
+	wantError(t, err, "no chat template")
 }
 
 // editedTokenizer is a byte tokenizer with one change to its tokenizer.json.
@@ -272,11 +273,14 @@ func TestTransformersScoresAFineTuneAsWeDo(t *testing.T) {
 
 func TestResumeOutlivesATemplatesDate(t *testing.T) {
 	options := toyFineTune(t, model.Llama)
+	check(t, os.WriteFile(filepath.Join(options.Init, "chat_template.jinja"), []byte("{{ strftime_now('%Y') }}"+toyTemplate), 0o666))
+	today := unbroken(t, options)
+	options.saved.Date = "1999-12-31"
 	want := unbroken(t, options)
+	if bytes.Equal(today[weightsFile], want[weightsFile]) {
+		t.Fatal("the date has no effect")
+	}
 	stopAt(t, 2, Train, options)
-	const name = "chat_template.jinja"
-	want[name] = []byte("Tomorrow. " + toyTemplate)
-	check(t, os.WriteFile(filepath.Join(options.Dir, name), want[name], 0o666))
 	must(Resume(t.Context(), cpu(t, 1), Options{Dir: options.Dir}))
 	wantSameFiles(t, snapshot(options.Dir), want)
 }

@@ -49,6 +49,9 @@ func checkFolder(dir string, overwrite bool) error {
 	if info, err := os.Stat(dir); err == nil && !info.IsDir() {
 		return fmt.Errorf("%s is a file; give --out a folder", dir)
 	}
+	if err := checkWritable(dir); err != nil {
+		return err
+	}
 	replaced := slices.Concat(runFiles, tokenizerfiles.Present(dir))
 	clash := slices.IndexFunc(replaced, func(name string) bool { return holds(dir, name) })
 	switch {
@@ -62,6 +65,18 @@ func checkFolder(dir string, overwrite bool) error {
 		return fmt.Errorf("%s already holds a run; continue it with --resume, replace it with --overwrite, or choose another --out", dir)
 	}
 	return fmt.Errorf("%s already holds a model's files; replace them with --overwrite, or choose another --out", dir)
+}
+
+// checkWritable tries the nearest folder that exists, so that no long work comes before that failure.
+func checkWritable(dir string) error {
+	for dir = filepath.Clean(dir); !holds(dir, "") && dir != filepath.Dir(dir); {
+		dir = filepath.Dir(dir)
+	}
+	probe, err := os.MkdirTemp(dir, ".minigpt-")
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return fmt.Errorf("cannot make the run's folder in %s: %w; choose another --out", dir, pathErr.Err)
+	}
+	return os.Remove(probe)
 }
 
 // lockFolder makes dir this run's alone. The system drops the lock when the

@@ -56,7 +56,7 @@ func writeFile(t testing.TB, name, content string) string {
 func encoded(t *testing.T, tok *tokenizer.Tokenizer, separator []int32, texts ...string) ([]int32, int64) {
 	path := writeFile(t, "a.jsonl", `{"text": "`+strings.Join(texts, `"} {"text": "`)+`"}`)
 	text := must(Options{Data: Data{Paths: []string{path}}}.read(t.Context(), false))
-	all := must(text.Tokens(t.Context(), tok, separator, 0)).Training
+	all := must(text.training.Tokens(t.Context(), tok, separator, 0)).Training
 	ids := make([]int32, all.Len())
 	all.Read(ids, 0)
 	return ids, all.PredictedBytes

@@ -23,8 +23,8 @@ func TestALargeRunResumesWithoutItsCache(t *testing.T) {
 			t.Errorf("the cache was read as data: %+v", s)
 		}
 	}
-	options.OnPrepare = func(stage string, _, _ int64) {
-		if !strings.Contains(stage, cache) {
+	options.OnPrepare = func(stage string, _, total int64) {
+		if total > 0 {
 			t.Errorf("a second run is %s", stage)
 		}
 	}

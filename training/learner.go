@@ -19,6 +19,8 @@ const adamEpsilon = 1e-8
 
 var errNoDevice = optionError{errors.New("no device was given; get one from kernels.Open")}
 
+func isOpen(device *kernels.Device) bool { return device != nil && *device != kernels.Device{} }
+
 // A learner takes optimiser steps on one model.
 type learner struct {
 	config  Config
@@ -90,7 +92,7 @@ func (l *learner) batchTokens() int { return len(l.inputs) }
 
 func (l *learner) load(step int) {
 	if l.loaded != step {
-		l.rows.fill(l.inputs, l.targets, uint64(step-1)*uint64(l.config.BatchSize))
+		l.rows.fill(l.inputs, l.targets, l.shape.Length, uint64(step-1)*uint64(l.config.BatchSize))
 		// The whole batch's count, so that its division into ranks and passes changes nothing.
 		l.loaded, l.lossScale = step, 1/float32(max(countTargets(l.targets), 1))
 	}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/minigpt-go/minigpt/internal/compute/ranks"
 	"github.com/minigpt-go/minigpt/tokenizer"
-	"github.com/minigpt-go/minigpt/training/internal/tokencache"
 )
 
 var errNotFinite = errors.New("is not finite")
@@ -35,7 +34,7 @@ type run struct {
 	tokenizer   *tokenizer.Tokenizer
 	learner     *learner
 	heldOut     evalSet
-	tokens      *tokencache.Tokens // nil for conversations
+	encoding    *encoding
 	checkpoints *checkpointer
 	onProgress  func(Progress)
 
@@ -47,7 +46,7 @@ type run struct {
 
 func (r *run) close() {
 	r.learner.close()
-	r.tokens.Close()
+	r.encoding.close()
 }
 
 // finish trains to the last step, or until it is stopped.

@@ -12,6 +12,8 @@ import (
 type Options struct {
 	// Config comes from [LoadConfig]. For [Resume] it is zero, or equals the run's.
 	Config Config
+	// FirstChatConfig, unless zero, replaces Config if Init has no chat template and the data is conversations.
+	FirstChatConfig Config
 	// Init is the folder of a model to fine-tune, with a Config from
 	// [LoadFineTuneConfig]; empty means a new model. [Resume] never reads it.
 	Init string
@@ -20,6 +22,8 @@ type Options struct {
 	Tokenizer string
 	// Data is the text. [Resume] needs it only where the files have moved.
 	Data Data
+	// ValidationPaths, if any, are read as Data is and scored whole, and none of Data is held out.
+	ValidationPaths []string
 	// Dir is the run's folder, which is made if need be.
 	Dir string
 	// Overwrite lets [Train] replace a run in Dir. Other files there are left alone.
@@ -30,22 +34,23 @@ type Options struct {
 
 	// OnPrepare, if set, is told how many of the files' bytes a stage of preparing the
 	// text has been through. With a total of 0, stage is a sentence to show once, such
-	// as where the tokens are cached. The words may change.
+	// as what the data was understood to be. The words may change.
 	OnPrepare func(stage string, done, total int64)
 	// OnStart, if set, is called before the first step, and OnProgress after each.
 	OnStart    func(Start)
 	OnProgress func(Progress)
-	// OnWarning, if set, is told of conversations that are cut or left out.
+	// OnWarning, if set, is told of data that is left out, cut or perhaps misread.
 	OnWarning func(message string)
 
-	saves *savePolicy // nil means the default
-	rows  []row       // a resumed run's conversations
+	saves      *savePolicy // nil means the default
+	addsChatML bool
+	saved      state // of a resumed run
 }
 
 func (o Options) job() *ranks.Job { return cmp.Or(o.Job, &ranks.Job{}) }
 
 func (o Options) check(device *kernels.Device) error {
-	if device == nil {
+	if !isOpen(device) {
 		return errNoDevice
 	}
 	if o.Dir == "" {
@@ -54,7 +59,7 @@ func (o Options) check(device *kernels.Device) error {
 	if o.Init != "" && o.Tokenizer != "" {
 		return badOption("a model to fine-tune has its own tokenizer; give --init or --tokenizer, not both")
 	}
-	return nil
+	return o.Data.check()
 }
 
 // Start describes a run that is about to take its first step, or its next.

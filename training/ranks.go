@@ -80,7 +80,7 @@ func agreeOnInputs(job *ranks.Job, s state, m *model.Model) error {
 	for _, p := range graph.NetworkOf(m).Params {
 		weights.Write(p.Data)
 	}
-	return agree(job, runSpec{Text: s.TextHash, Tokens: s.TokenHash, FirstModel: fmt.Sprint(weights.Sum32())})
+	return agree(job, runSpec{Text: s.TextHash + s.ValidationHash, Tokens: s.TokenHash, FirstModel: fmt.Sprint(weights.Sum32())})
 }
 
 // interruption is an error if any rank has been told to stop, so that all stop at one place.

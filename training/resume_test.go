@@ -120,8 +120,8 @@ func TestResumeNoticesChanges(t *testing.T) {
 	path := filepath.Join(options.Dir, stateFile)
 	check(t, os.Truncate(path, int64(len(before[stateFile])/2)))
 	refused(Options{}, "cannot be resumed", "--overwrite")
-	check(t, atomicfile.Write(path, func(w io.Writer) error { return safetensors.Write(w, nil, map[string]string{"version": "2"}) }))
-	refused(Options{}, `version "2"`)
+	check(t, atomicfile.Write(path, func(w io.Writer) error { return safetensors.Write(w, nil, map[string]string{"version": "99"}) }))
+	refused(Options{}, `version "99"`)
 	check(t, os.Remove(path))
 	refused(Options{}, "no run to resume")
 }
@@ -211,8 +211,32 @@ func TestVersion1FineTuneResumes(t *testing.T) {
 	const wantInitial, wantLoss = 5.498260, 5.307963
 	dir := t.TempDir()
 	check(t, os.CopyFS(dir, os.DirFS("testdata/state-v1-finetune")))
-	result := must(Resume(t.Context(), cpu(t, 1), Options{Dir: dir, Data: Data{Paths: []string{filepath.Join(dir, "chats.jsonl")}}}))
+	stopAt(t, 5, Resume, Options{Dir: dir, Data: Data{Paths: []string{filepath.Join(dir, "chats.jsonl")}}})
+	result := must(Resume(t.Context(), cpu(t, 1), Options{Dir: dir}))
 	if result.BestStep != 6 || !near(result.Best.Loss, wantLoss) || !near(result.Initial.Loss, wantInitial) {
+		t.Errorf("got %+v", result)
+	}
+}
+
+// The release that wrote this fixture read its CSV, its JSON array and its like as plain text.
+func TestVersion1StateKeepsItsReading(t *testing.T) {
+	const wantLoss = 5.286164
+	dir := t.TempDir()
+	check(t, os.CopyFS(dir, os.DirFS("testdata/state-v1-records")))
+	options := Options{Dir: dir, Data: Data{Paths: []string{filepath.Join(dir, "files")}}}
+	stopAt(t, 4, Resume, options) // which writes the current version
+	if result := must(Resume(t.Context(), cpu(t, 1), options)); result.BestStep != 6 || !near(result.Best.Loss, wantLoss) {
+		t.Errorf("got %+v", result)
+	}
+}
+
+// The fixture is a new model on conversations, with epochs and validation files, stopped after step 3 of 6.
+func TestVersion2StateResumes(t *testing.T) {
+	const wantLoss = 4.586684
+	dir := t.TempDir()
+	check(t, os.CopyFS(dir, os.DirFS("testdata/state-v2")))
+	options := Options{Dir: dir, Data: Data{Paths: []string{filepath.Join(dir, "chats.csv")}}, ValidationPaths: []string{filepath.Join(dir, "validation.json")}}
+	if result := must(Resume(t.Context(), cpu(t, 1), options)); result.Step != 6 || !near(result.Best.Loss, wantLoss) {
 		t.Errorf("got %+v", result)
 	}
 }

@@ -1,7 +1,8 @@
 package training
 
-// noTarget marks a position whose prediction is not scored.
-const noTarget = -1
+import "github.com/minigpt-go/minigpt/training/internal/tokencache"
+
+const noTarget = tokencache.NoTarget
 
 // A row is one sequence, and the token to predict after each of its own.
 type row struct{ inputs, targets []int32 }
@@ -23,37 +24,32 @@ func countTargets(targets []int32) (count int) {
 	return count
 }
 
-func targetsIn(rows []row) (count int) {
-	for _, r := range rows {
-		count += countTargets(r.targets)
-	}
-	return count
-}
-
-func longest(rows []row) (length int) {
-	for _, r := range rows {
-		length = max(length, len(r.inputs))
-	}
-	return length
+func rowOf(rows *tokencache.Rows, i int) (r row) {
+	r.inputs, r.targets = rows.Row(i)
+	return r
 }
 
 // A rowSource writes a run's rows from the one numbered first on. A row depends
 // only on the seed and its number.
 type rowSource interface {
-	fill(inputs, targets []int32, first uint64)
+	fill(inputs, targets []int32, length int, first uint64)
+	// count is the number of rows in an epoch.
+	count() int
 }
 
-// shuffledRows visits each row once an epoch, in a fresh order.
+// shuffledRows visits each of the first rows once an epoch, in a fresh order.
 type shuffledRows struct {
-	rows   []row
-	length int
-	seed   uint64
+	rows *tokencache.Rows
+	used int
+	seed uint64
 }
 
-func (s shuffledRows) fill(inputs, targets []int32, first uint64) {
-	count := uint64(len(s.rows))
-	for at, n := 0, first; at < len(inputs); at, n = at+s.length, n+1 {
+func (s shuffledRows) count() int { return s.used }
+
+func (s shuffledRows) fill(inputs, targets []int32, length int, first uint64) {
+	count := uint64(s.used)
+	for at, n := 0, first; at < len(inputs); at, n = at+length, n+1 {
 		chosen := permute(n%count, count, deriveSeed(s.seed, orderStream, n/count))
-		s.rows[chosen].put(inputs[at:][:s.length], targets[at:][:s.length])
+		rowOf(s.rows, int(chosen)).put(inputs[at:][:length], targets[at:][:length])
 	}
 }

@@ -18,7 +18,7 @@ type setting struct {
 }
 
 // With returns c changed by settings of the form "key=value", and validated.
-// Fewer steps shorten the warm-up too, unless that is also set.
+// Fewer steps shorten the warm-up and eval_every too, unless those are also set.
 func (c Config) With(settings ...string) (Config, error) {
 	c, err := c.withUnchecked(settings)
 	if err != nil {
@@ -40,7 +40,7 @@ func (c Config) withUnchecked(settings []string) (Config, error) {
 	if err != nil {
 		return Config{}, optionError{err}
 	}
-	return c, nil
+	return c.settled(), nil
 }
 
 func (c Config) apply(settings []setting) (Config, error) {
@@ -52,19 +52,16 @@ func (c Config) apply(settings []setting) (Config, error) {
 			return Config{}, err
 		}
 	}
-	setsWarmup := slices.ContainsFunc(settings, func(s setting) bool { return s.key == "warmup_steps" })
-	if !setsWarmup && 0 < c.Steps && c.Steps < before.Steps {
-		inProportion := int(float64(c.WarmupSteps) * float64(c.Steps) / float64(before.Steps))
-		c.WarmupSteps = min(c.WarmupSteps, max(c.Steps/10, inProportion))
-	}
-	return c, nil
+	return c.followSettings(before, settings)
 }
 
 // configKeys has the key of each field of Config, in order.
 func configKeys() []string {
 	var keys []string
 	for field := range reflect.TypeFor[Config]().Fields() {
-		keys = append(keys, field.Tag.Get("json"))
+		if key, _, _ := strings.Cut(field.Tag.Get("json"), ","); field.IsExported() {
+			keys = append(keys, key)
+		}
 	}
 	return keys
 }
@@ -124,7 +121,7 @@ var synonyms = [][2]string{
 	{"vocab_size", "vocabulary_size"}, {"block_size", "context_length"}, {"context", "context_length"},
 	{"n_embd", "width"}, {"hidden_size", "width"}, {"n_layer", "layers"}, {"n_head", "heads"},
 	{"num_hidden_layers", "layers"}, {"num_attention_heads", "heads"}, {"intermediate_size", "mlp_width"},
-	{"max_iters", "steps"}, {"epochs", "steps"}, {"batch", "batch_size"}, {"gradient_accumulation_steps", "accumulation"},
+	{"max_iters", "steps"}, {"num_train_epochs", "epochs"}, {"batch", "batch_size"}, {"gradient_accumulation_steps", "accumulation"},
 	{"lr", "learning_rate"}, {"min_lr", "decay_to"}, {"warmup", "warmup_steps"}, {"grad_clip", "clip_norm"},
 	{"eval_interval", "eval_every"},
 }

@@ -8,13 +8,12 @@ import (
 	"github.com/minigpt-go/minigpt/kernels"
 	"github.com/minigpt-go/minigpt/model"
 	"github.com/minigpt-go/minigpt/tokenizer"
-	"github.com/minigpt-go/minigpt/training/internal/tokencache"
 )
 
 // newShape is that of a new model.
 func newShape(options Options, tok *tokenizer.Tokenizer) model.Config {
 	shape := options.Config.modelConfig()
-	if options.Tokenizer == "" { // a borrowed vocabulary may be padded
+	if options.Tokenizer == "" || shape.VocabularySize < tok.Size() { // a borrowed vocabulary may be padded
 		shape.VocabularySize = tok.Size()
 	}
 	shape.EOS = endOfText(tok)
@@ -26,26 +25,29 @@ func newShape(options Options, tok *tokenizer.Tokenizer) model.Config {
 
 // firstModel returns a fine-tune's model from modelDir, or else a new one, with its
 // data. The checks come before the long work, and new weights after it.
-func firstModel(ctx context.Context, device *kernels.Device, options Options, text *tokencache.Text, tok *tokenizer.Tokenizer, modelDir string) (*model.Model, dataset, error) {
-	var m *model.Model
-	var data dataset
-	var err error
+func firstModel(ctx context.Context, device *kernels.Device, options Options, t texts, tok *tokenizer.Tokenizer, modelDir string) (m *model.Model, data dataset, err error) {
 	shape := newShape(options, tok)
 	if options.Init != "" {
 		if m, err = model.Open(modelDir, model.Options{}); err != nil {
 			return nil, dataset{}, err
 		}
+		options.audience().warn(m.Warnings()...)
+		if err = options.Config.checkAgainst(m.Config()); err == nil && options.addsChatML {
+			err = makeRoomForChatML(m, tok)
+		}
 		shape = m.Config()
-		err = options.Config.checkAgainst(shape)
 	}
 	if err = cmp.Or(err, checkMemory(device, shape)); err == nil {
-		data, err = newDataset(ctx, tok, shape, text, options)
+		data, err = newDataset(ctx, tok, shape, t, options)
 	}
 	if err = cmp.Or(err, data.checkVocabulary(shape.VocabularySize)); err == nil && m == nil {
 		m, err = model.New(shape, options.Config.Seed)
 	}
+	if err == nil {
+		err = m.Extend(0, data.stops...)
+	}
 	if err != nil {
-		if data.tokens.Close(); m != nil {
+		if data.close(); m != nil {
 			_ = m.Close()
 		}
 		return nil, dataset{}, err
@@ -53,46 +55,61 @@ func firstModel(ctx context.Context, device *kernels.Device, options Options, te
 	return m, data, nil
 }
 
-// newRun prepares a run at step 0, and writes nothing in its folder. Close it.
-func newRun(ctx context.Context, device *kernels.Device, options Options, text *tokencache.Text, tok *tokenizer.Tokenizer, modelDir string) (*run, Start, error) {
-	s := state{Config: options.Config, TextHash: text.Fingerprint}
-	var err error
-	if s.Data, err = options.Data.absolute(); err == nil && options.Init != "" {
+// firstState is that of step 0.
+func firstState(options Options, t texts, data dataset, shape model.Config) (s state, err error) {
+	s = state{
+		Config: options.Config, Data: options.Data, TextHash: t.training.Fingerprint, Files: t.training.Manifest,
+		TokenHash: data.hash, Date: data.encoding.date,
+	}
+	if t.validation != nil {
+		s.ValidationHash, s.ValidationFiles = t.validation.Fingerprint, t.validation.Manifest
+	}
+	if options.Init != "" {
+		s.Config.VocabularySize = shape.VocabularySize
 		s.Init, err = filepath.Abs(options.Init)
-	} else if err == nil && options.Tokenizer != "" {
+	} else if options.Tokenizer != "" {
 		s.Tokenizer, err = filepath.Abs(options.Tokenizer)
 	}
+	var errs [3]error
+	s.Data.Paths, errs[0] = absolute(options.Data.Paths)
+	s.ValidationPaths, errs[1] = absolute(options.ValidationPaths)
+	s.Config, errs[2] = s.Config.forData(data.training.count())
+	return s, cmp.Or(err, cmp.Or(errs[:]...))
+}
+
+// newRun prepares a run at step 0, and writes nothing in its folder. Close it.
+func newRun(ctx context.Context, device *kernels.Device, options Options, t texts, tok *tokenizer.Tokenizer, modelDir string) (*run, Start, error) {
+	m, data, err := firstModel(ctx, device, options, t, tok, modelDir)
 	if err != nil {
 		return nil, Start{}, err
 	}
-	m, data, err := firstModel(ctx, device, options, text, tok, modelDir)
-	if err != nil {
-		return nil, Start{}, err
+	shape, job := m.Config(), options.job()
+	s, err := firstState(options, t, data, shape)
+	if err == nil {
+		err = agreeOnInputs(job, s, m)
 	}
-	shape := m.Config()
-	s.TokenHash, s.rows = data.hash, data.conversations
-	job := options.job()
-	if err := agreeOnInputs(job, s, m); err != nil {
-		data.tokens.Close()
+	if err != nil {
+		data.close()
 		_ = m.Close()
 		return nil, Start{}, err
 	}
 	l, err := newLearner(job, device, s.Config, m, data.training, data.length)
 	if err != nil {
-		data.tokens.Close()
+		data.close()
 		return nil, Start{}, err
 	}
 	r := &run{
-		state: s, job: job, dir: options.Dir, tokenizer: tok, learner: l, heldOut: data.heldOut, tokens: data.tokens, onProgress: options.OnProgress,
+		state: s, job: job, dir: options.Dir, tokenizer: tok, learner: l, heldOut: data.heldOut, encoding: data.encoding, onProgress: options.OnProgress,
 		checkpoints: newCheckpointer(options.Dir, l, *cmp.Or(options.saves, &defaultSavePolicy)),
 	}
 	start := Start{
 		Config: s.Config, Init: options.Init, Parameters: shape.Parameters(), VocabularySize: shape.VocabularySize,
-		Files: text.Files, SkippedFiles: text.Skipped, Bytes: text.Bytes,
-		TrainingTokens: data.trainingTokens, HeldOutTokens: data.heldOutTokens, SequenceLength: data.length,
+		Files: t.training.Files, SkippedFiles: t.training.Skipped, Bytes: t.training.Bytes,
+		TrainingTokens: data.trainingTokens, HeldOutTokens: data.heldOut.targets, SequenceLength: data.length,
+		TrainingConversations: data.trainingConversations, HeldOutConversations: data.heldOut.conversations,
 	}
-	if heldOut := data.heldOut.rows; s.rows != nil {
-		start.TrainingConversations, start.HeldOutConversations = len(s.rows)-heldOut, heldOut
+	if t.training.Conversations == 0 {
+		start.HeldOutTokens++ // the first, which is not predicted
 	}
 	return r, start, nil
 }

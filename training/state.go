@@ -2,21 +2,27 @@ package training
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/minigpt-go/minigpt/internal/base/atomicfile"
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/compute/engine"
 	"github.com/minigpt-go/minigpt/internal/format/safetensors"
+	"github.com/minigpt-go/minigpt/internal/text/corpus"
+	"github.com/minigpt-go/minigpt/training/internal/tokencache"
 )
 
-const stateVersion = "1"
+// Version 2 has a checksum, and reads more kinds of files as records.
+const stateVersion = "2"
 
 // state is all that resuming needs beside the tensors. It is stored with them, as
-// the metadata of one safetensors file, and holds nothing that depends on time.
+// the metadata of one safetensors file, and holds nothing but Date that depends on time.
 type state struct {
 	Config Config `json:"config"`
 	Data   Data   `json:"data"`
@@ -29,6 +35,15 @@ type state struct {
 	// on content alone.
 	TextHash  string `json:"text_hash"`
 	TokenHash string `json:"token_hash"`
+	// Files tells which of them has changed.
+	Files           corpus.Manifest `json:"files,omitzero"`
+	ValidationPaths []string        `json:"validation_paths,omitzero"`
+	ValidationHash  string          `json:"validation_hash,omitzero"`
+	ValidationFiles corpus.Manifest `json:"validation_files,omitzero"`
+	// Version1Reading marks a run that began with a state of version 1, and reads its data as it did then.
+	Version1Reading bool `json:"version1_reading,omitzero"`
+	// Date is the run's first day, if its chat template writes one.
+	Date string `json:"date,omitzero"`
 
 	Step int `json:"step"`
 	// Recorded is the step of the last line of metrics, and LossSum the sum of the
@@ -40,7 +55,7 @@ type state struct {
 	BestStep int   `json:"best_step"`
 	Best     Score `json:"best"`
 
-	rows []row // the encoded conversations, stored as a tensor
+	rows *tokencache.Rows // the conversations of a run that began with version 1, stored as a tensor
 }
 
 func (s *state) finished() bool { return s.Recorded == s.Config.Steps }
@@ -93,8 +108,43 @@ func (s *state) write(dir string, tensors []safetensors.Tensor) error {
 		return err
 	}
 	return atomicfile.Write(filepath.Join(dir, stateFile), func(w io.Writer) error {
-		return safetensors.Write(w, tensors, map[string]string{"version": stateVersion, "run": string(encoded)})
+		return safetensors.Write(w, tensors, map[string]string{"version": stateVersion, "run": string(encoded), "crc32": checksum(string(encoded), tensors)})
 	})
+}
+
+// checksum covers the run's JSON, and then each tensor's name and data in the order of the names.
+func checksum(run string, tensors []safetensors.Tensor) string {
+	sum := crc32.NewIEEE()
+	sum.Write([]byte(run))
+	for _, t := range slices.SortedFunc(slices.Values(tensors), func(a, b safetensors.Tensor) int { return strings.Compare(a.Name, b.Name) }) {
+		sum.Write([]byte(t.Name))
+		sum.Write(t.Data)
+	}
+	return fmt.Sprintf("%08x", sum.Sum32())
+}
+
+func verifyState(dir string) error {
+	file, err := safetensors.Open(filepath.Join(dir, stateFile))
+	if err != nil {
+		return damagedState(dir, err)
+	}
+	defer file.Close()
+	stored, hasSum := file.Metadata()["crc32"]
+	if !hasSum && file.Metadata()["version"] == "1" {
+		return nil
+	}
+	var tensors []safetensors.Tensor
+	for _, name := range file.Names() {
+		tensor, err := file.Tensor(name)
+		if err != nil {
+			return damagedState(dir, err)
+		}
+		tensors = append(tensors, tensor)
+	}
+	if checksum(file.Metadata()["run"], tensors) != stored {
+		return damagedState(dir, errors.New("it is damaged, as its checksum shows"))
+	}
+	return nil
 }
 
 func damagedState(dir string, cause error) error {
@@ -110,11 +160,12 @@ func readState(dir string) (state, error) {
 		return state{}, damagedState(dir, err)
 	}
 	defer file.Close()
-	if version := file.Metadata()["version"]; version != stateVersion {
-		return state{}, fmt.Errorf("the run in %s has a state of version %.20q, and this program reads version %s; resume it with the minigpt that began it",
+	version := file.Metadata()["version"]
+	if version != "1" && version != stateVersion {
+		return state{}, fmt.Errorf("the run in %s has a state of version %.20q, and this program reads versions 1 to %s; resume it with the minigpt that began it",
 			dir, version, stateVersion)
 	}
-	var s state
+	s := state{Version1Reading: version == "1"}
 	if err := json.Unmarshal([]byte(file.Metadata()["run"]), &s); err != nil {
 		return state{}, damagedState(dir, err)
 	}

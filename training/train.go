@@ -9,14 +9,14 @@
 // A text may be larger than memory. From 4 MiB on, its tokens and its tokenizer are
 // kept in the folder that MINIGPT_CACHE names, or else in the user's cache folder,
 // and mapped from there; of several processes, one prepares them while the others
-// wait. Conversations are held in memory, and may take up to a tenth of it.
+// wait.
 package training
 
 import (
 	"cmp"
 	"context"
+	"strings"
 
-	"github.com/minigpt-go/minigpt/internal/text/corpus"
 	"github.com/minigpt-go/minigpt/kernels"
 )
 
@@ -74,17 +74,32 @@ func firstRun(ctx context.Context, device *kernels.Device, options Options) (*ru
 	if err != nil {
 		return nil, Start{}, err
 	}
-	text, err := options.read(ctx, tok == nil)
+	t, err := options.read(ctx, tok == nil)
 	if err != nil {
 		return nil, Start{}, err
 	}
-	defer text.Close()
-	if tok == nil {
-		if tok, err = text.Tokenizer(ctx, options.Config.VocabularySize, corpus.MaxHeldOut); err != nil {
-			return nil, Start{}, err
+	defer t.close()
+	if size := options.Config.VocabularySize; tok == nil {
+		if t.needsTemplate() {
+			size = max(size-len(chatMLTokens), leastVocabulary)
 		}
+		tok, err = t.training.Tokenizer(ctx, size, options.heldOutLimit())
 	}
-	return newRun(ctx, device, options, text, tok, options.Init)
+	if options.Init != "" && options.FirstChatConfig != (Config{}) && t.training.Conversations > 0 && !hasTemplate(tok) {
+		options.Config, err = options.FirstChatConfig, options.FirstChatConfig.Validate()
+	}
+	if err == nil && t.needsTemplate() && !hasTemplate(tok) {
+		tok, err = withChatML(tok)
+		options.addsChatML = true
+	}
+	if err != nil {
+		return nil, Start{}, err
+	}
+	r, start, err := newRun(ctx, device, options, t, tok, options.Init)
+	if err == nil && options.addsChatML {
+		options.audience().say("The model had no chat template, so it gets ChatML, with the tokens " + strings.Join(chatMLTokens, " and ") + ".")
+	}
+	return r, start, err
 }
 
 func (r *run) replaceFolder(overwrite bool) error {

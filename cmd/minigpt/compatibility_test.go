@@ -153,6 +153,8 @@ func (s surface) addOutputs() {
 	}
 	s.addJSON("generate", minigpt("generate -m run -n 0 --prompts -", `{"id": 7, "prompt": "the"}`)...)
 
+	s.addJSON("eval", minigpt("eval -m run -m tuned --data text", "")...)
+
 	write("run/chat_template.jinja", "{{ messages[-1].content }}")
 	entries := []string{"reply", "/probs", "/tree", "/heal th", "/stats", "/set", "/system", "/show", "/help"}
 	lines := minigpt("repl -m run -n 2 --seed 1 --ignore-eos --stop never --system hi", strings.Join(entries, "\n")+"\n/save saved")

@@ -14,7 +14,9 @@ import (
 	"github.com/minigpt-go/minigpt/internal/base/human"
 	"github.com/minigpt-go/minigpt/internal/base/textfile"
 	"github.com/minigpt-go/minigpt/internal/format/tokenizerfiles"
+	"github.com/minigpt-go/minigpt/internal/text/bpe"
 	"github.com/minigpt-go/minigpt/internal/text/corpus"
+	"github.com/minigpt-go/minigpt/internal/text/records"
 	"github.com/minigpt-go/minigpt/tokenizer"
 )
 
@@ -192,22 +194,30 @@ func sampleData(ctx context.Context, s *streams, data *dataFlags) ([]string, err
 	if err := data.check(); err != nil {
 		return nil, err
 	}
-	text, err := corpus.Open(ctx, data.Paths, corpus.Options{Encoding: data.Encoding, TextField: data.TextField})
+	text, err := corpus.Open(ctx, data.Paths, corpus.Options{
+		Encoding: data.Encoding, Raw: data.Raw, Shapes: records.Shapes{TextField: data.TextField, PreferConversations: data.Conversations},
+	})
 	if err != nil {
 		return nil, err
 	}
 	defer text.Close()
 	const sampleBytes = 8 * corpus.SampleBytes // no model needs the memory
 	sample, meter := corpus.NewSample(sampleBytes), preparationMeter{s: s}
-	read, err := text.Scan(ctx, sample.Add, func(done int64) { meter.show("reading", done, max(text.StoredBytes, 1)) })
+	read, err := text.Scan(ctx, corpus.Visitor{
+		Piece: sample.Add, Conversation: sample.AddConversation,
+		Progress: func(done int64) { meter.show("reading", done, max(text.StoredBytes, 1)) },
+	})
 	if meter.clear(); err != nil {
 		return nil, err
 	}
-	if read.Skipped > 0 {
-		s.warnf("skipped %s", countFiles(read.Skipped, "binary file"))
+	for _, warning := range read.Warnings {
+		meter.warn(warning)
 	}
 	if read.Bytes > sampleBytes {
 		s.notef("Learning from a sample of the %s of text.", human.Bytes(read.Bytes))
+	}
+	if data.SpecialTokens == "parse" {
+		return bpe.SplitAtEndOfText(sample.Documents(read.Bytes)), nil
 	}
 	return sample.Documents(read.Bytes), nil
 }

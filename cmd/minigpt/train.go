@@ -1,21 +1,20 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/minigpt-go/minigpt/inference"
 	"github.com/minigpt-go/minigpt/internal/base/human"
 	"github.com/minigpt-go/minigpt/internal/compute/ranks"
-	"github.com/minigpt-go/minigpt/kernels"
+	"github.com/minigpt-go/minigpt/internal/text/corpus"
 	"github.com/minigpt-go/minigpt/training"
 )
 
@@ -24,6 +23,7 @@ func init() { commands = append(commands, newTrainCommand) }
 type trainOptions struct {
 	job                     *ranks.Job
 	data                    dataFlags
+	validation              []string
 	config                  configFlags
 	device                  deviceFlags
 	out, init, tokenizer    string
@@ -55,15 +55,19 @@ func newTrainCommand(s *streams) *cobra.Command {
   minigpt train --resume --out runs/book`,
 		Args: noDataArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx, s, stop := untilPipeCloses(cmd.Context(), s)
+			defer stop()
 			return asRank(s, cmd.CommandPath(), func(job *ranks.Job, s *streams) error {
 				o.job = job
-				return trainingError(runTrain(cmd.Context(), s, &o))
+				return trainingError(runTrain(ctx, s, &o))
 			})
 		},
 	}
 	o.data.register(cmd)
 	o.config.register(cmd)
 	o.config.registerShortcut(cmd, "steps", "train for `N` steps, with the schedule rescaled to fit (default: the config's)")
+	o.config.registerShortcut(cmd, "epochs", "train for `X` passes over the data, in place of --steps")
+	cmd.Flags().StringArrayVar(&o.validation, "val-data", nil, "`PATH` of data to validate on (repeatable; default: the end of --data is held out)")
 	o.config.registerShortcut(cmd, "seed", "draw the weights, the batches and dropout from seed `N` (default: the config's)")
 	o.device.register(cmd)
 	cmd.Flags().Func("init", "fine-tune `MODEL`, a folder or a Hugging Face id, on text or conversations", setModelName(&o.init))
@@ -113,7 +117,8 @@ func runTrain(ctx context.Context, s *streams, o *trainOptions) error {
 
 	reporter := &trainReporter{s: s, device: device, ranks: job.Size(), dir: dir, json: o.json, preparation: preparationMeter{s: s}}
 	options.Data, options.Dir, options.Overwrite, options.Job = o.data.Data, dir, o.overwrite, job
-	options.OnStart, options.OnProgress, options.OnWarning = reporter.start, reporter.progress, warningsTo(s)
+	options.OnStart, options.OnProgress, options.OnWarning = reporter.start, reporter.progress, reporter.preparation.warn
+	options.ValidationPaths = o.validation
 	options.OnPrepare = reporter.preparation.show
 	result, err := train(ctx, device, options)
 	reporter.preparation.clear()
@@ -130,7 +135,7 @@ func runTrain(ctx context.Context, s *streams, o *trainOptions) error {
 	case !started:
 		s.notef("The run in %s has already finished.", human.EscapeLine(dir))
 	case !o.json && reporter.chats:
-		if err := s.printText(fmt.Sprintf("\nTry next: %s generate -m %s --chat Hello\n", programName(), shellQuote(dir))); err != nil {
+		if err := s.printText(fmt.Sprintf("\nTry next: %s generate -m %s %s\n", programName(), shellQuote(dir), chatSuggestion(dir))); err != nil {
 			return err
 		}
 	case !o.json:
@@ -138,6 +143,7 @@ func runTrain(ctx context.Context, s *streams, o *trainOptions) error {
 			s.warnf("the model is saved, but gave no sample: %v", err)
 		}
 	}
+	reporter.warnOfDivergence(result)
 	return printTrainResult(s, result, dir, o.json)
 }
 
@@ -177,27 +183,41 @@ func (o *trainOptions) plan(ctx context.Context, s *streams) (options training.O
 	return options, false, err
 }
 
-func (o *trainOptions) planFineTune(ctx context.Context, s *streams) (options training.Options, err error) {
-	if err := o.data.check(); err != nil {
-		return options, err
+// checkBeforeDownload finds what it can without the model, which may take minutes to fetch.
+func (o *trainOptions) checkBeforeDownload(name, source string, settings []string) error {
+	if err := cmp.Or(o.data.check(), corpus.Check(o.validation, "")); err != nil {
+		return err
 	}
-	if _, err := os.Stat(o.init); err != nil { // a download may take minutes
-		out := o.out
-		if !o.job.Leads() {
-			out = "" // the folder is rank 0's alone
-		}
-		if err := training.CheckFineTune(out, o.overwrite, o.config.source, o.config.settings()...); err != nil {
-			return options, err
-		}
+	if _, err := os.Stat(name); err == nil {
+		return nil
+	}
+	out := o.out
+	if !o.job.Leads() {
+		out = "" // the folder is rank 0's alone
+	}
+	return training.CheckFineTune(out, o.overwrite, source, settings...)
+}
+
+func (o *trainOptions) planFineTune(ctx context.Context, s *streams) (options training.Options, err error) {
+	if err := o.checkBeforeDownload(o.init, o.config.source, o.config.settings()); err != nil {
+		return options, err
 	}
 	if options.Init, err = (&modelFlags{name: o.init}).folder(ctx, s); err == nil {
 		options.Config, err = o.config.loadFor(options.Init)
+	}
+	// A model this narrow was hardly trained, and the gentle default would teach it nothing.
+	const widestUntaught = 512
+	if err == nil && o.config.source == "" && options.Config.Width <= widestUntaught {
+		options.FirstChatConfig, _ = training.LoadFineTuneConfig(options.Init, "chat", o.config.settings()...) // or the settings suit only the default
 	}
 	return options, err
 }
 
 func (o *trainOptions) planWithTokenizer(ctx context.Context, s *streams) (options training.Options, err error) {
-	if err := o.data.check(); err != nil {
+	if info, statErr := os.Stat(o.config.source); statErr != nil || info.Mode().IsRegular() { // a pipe can be read only once
+		_, err = o.config.load()
+	}
+	if err := cmp.Or(err, o.checkBeforeDownload(o.tokenizer, "", nil)); err != nil {
 		return options, err
 	}
 	if options.Tokenizer, err = (&modelFlags{name: o.tokenizer, tokenizerOnly: true}).folder(ctx, s); err == nil {
@@ -251,30 +271,4 @@ func newRunFolder(root string, now time.Time) (string, error) {
 			return "", fmt.Errorf("%w; name the run's folder with --out", err)
 		}
 	}
-}
-
-// printSample shows what the saved model writes, and how to get more.
-func printSample(ctx context.Context, s *streams, device *kernels.Device, dir string, seed uint64, fromGoSource bool) error {
-	m, err := (&modelFlags{name: dir}).open(ctx, s)
-	if err != nil {
-		return err
-	}
-	defer m.Close()
-	prompt, suggested := "\n", "The"
-	if fromGoSource {
-		prompt, suggested = "}\n\nfunc", "func main() {"
-	}
-	options := inference.ModelOptions(m.Model)
-	options.MaxTokens, options.Seeds, options.IgnoreEOS = 200, []uint64{seed}, true
-	results, err := inference.Generate(ctx, m.Model, m.tokenizer, device, []string{prompt}, options)
-	if err != nil {
-		return err
-	}
-	sample := strings.TrimLeft(prompt, "}\n") + results[0].Text
-	if eos, ok := m.tokenizer.EOS(); ok {
-		marker, _ := m.tokenizer.Token(eos)
-		sample = strings.ReplaceAll(sample, marker, "\n")
-	}
-	return s.printText(fmt.Sprintf("\n%s\n\nTry next: %s generate -m %s %s\n",
-		human.Escape(strings.TrimSpace(sample)), programName(), shellQuote(dir), shellQuote(suggested)))
 }

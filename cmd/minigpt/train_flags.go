@@ -7,7 +7,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/minigpt-go/minigpt/internal/base/human"
 	"github.com/minigpt-go/minigpt/internal/base/textfile"
 	"github.com/minigpt-go/minigpt/internal/text/corpus"
 	"github.com/minigpt-go/minigpt/training"
@@ -50,13 +49,21 @@ func (f *configFlags) loadWith(dir string) (training.Config, error) {
 	return training.LoadConfigForTokenizer(dir, f.source, f.settings()...)
 }
 
-// dataFlags are --data, --encoding and --text-field.
+// dataFlags are --data and the flags that say how to read it.
 type dataFlags struct{ training.Data }
 
 func (f *dataFlags) register(cmd *cobra.Command) {
-	cmd.Flags().StringArrayVar(&f.Paths, "data", nil, "`PATH` of a text, JSON Lines or Parquet file (plain, gzip or zstd), or of a folder (repeatable)")
+	cmd.Flags().StringArrayVar(&f.Paths, "data", nil, "`PATH` of a text, JSON, CSV, TSV or Parquet file (plain, gzip or zstd), or of a folder (repeatable)")
 	cmd.Flags().StringVar(&f.TextField, "text-field", "", "`NAME` of the field or column that holds a record's text (default: text)")
 	cmd.Flags().StringVar(&f.Encoding, "encoding", "", "encoding of files with no byte order mark, such as windows-1252 (default: utf-8)")
+	cmd.Flags().BoolVar(&f.Raw, "raw", false, "read JSON, CSV and TSV files as plain text, not as records")
+	cmd.Flags().BoolVar(&f.Conversations, "conversations", false, "read a record that has both text and a conversation as the conversation")
+	cmd.Flags().Func("special-tokens", "`HOW` to read the likes of <|endoftext|> in the data: text, or parse to make them tokens (default: text)", func(how string) error {
+		if f.SpecialTokens = how; how != "text" && how != "parse" {
+			return errors.New("it must be text or parse")
+		}
+		return nil
+	})
 }
 
 // check finds a slip in the flags before a model is downloaded for nothing.
@@ -74,10 +81,6 @@ func noDataArguments(_ *cobra.Command, args []string) error {
 		return usageErrorf("unexpected argument %q; put --data before each path, or give it their folder", args[0])
 	}
 	return nil
-}
-
-func warningsTo(s *streams) func(string) {
-	return func(message string) { s.warnf("%s", human.EscapeLine(message)) }
 }
 
 func trainingError(err error) error {

@@ -35,3 +35,8 @@ func (p *preparationMeter) clear() {
 		p.meter = nil
 	}
 }
+
+func (p *preparationMeter) warn(message string) {
+	p.clear()
+	p.s.warnf("%s", human.EscapeLine(message))
+}

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/minigpt-go/minigpt/internal/base/human"
@@ -25,6 +27,9 @@ type trainReporter struct {
 	// One batch's loss is noisy, so each report gives the mean since the last.
 	lossSum float64
 	losses  int
+
+	guessing, firstLoss float64
+	peak                training.Progress
 }
 
 type trainProgress struct {
@@ -40,15 +45,12 @@ type trainProgress struct {
 func (r *trainReporter) start(start training.Start) {
 	r.preparation.clear()
 	c := start.Config
-	r.meter, r.steps = newMeter(r.s), c.Steps
+	r.meter, r.steps, r.guessing = newMeter(r.s), c.Steps, math.Log(float64(start.VocabularySize))
 	r.s.notef("Text:  %s in %s; %s tokens to train on, %s held out", human.Bytes(start.Bytes),
-		countFiles(start.Files, "file"), human.Count(start.TrainingTokens), human.Count(start.HeldOutTokens))
+		human.Plural(start.Files, "file"), human.Count(start.TrainingTokens), human.Count(start.HeldOutTokens))
 	if r.chats = start.TrainingConversations > 0; r.chats {
 		r.s.notef("Chats: %s to train on, %s held out; only the assistant's tokens count",
 			human.Count(start.TrainingConversations), human.Count(start.HeldOutConversations))
-	}
-	if start.SkippedFiles > 0 {
-		r.s.warnf("skipped %s", countFiles(start.SkippedFiles, "binary file"))
 	}
 	if start.VocabularySize < c.VocabularySize {
 		r.s.warnf("the text gives a vocabulary of only %s tokens, not %s", human.Count(start.VocabularySize), human.Count(c.VocabularySize))
@@ -71,11 +73,16 @@ func (r *trainReporter) start(start training.Start) {
 	}
 }
 
-func countFiles(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
+// warnOfDivergence holds the losses against that of guessing among the vocabulary.
+func (r *trainReporter) warnOfDivergence(result training.Result) {
+	const advice = "; start again with a lower learning_rate, such as a tenth of it"
+	switch harmless := max(r.guessing, r.firstLoss); {
+	case r.meter == nil:
+	case result.Best.Loss > 1.05*max(r.guessing, result.Initial.Loss):
+		r.s.warnf("the run diverged: its best validation loss, %.2f, is worse than guessing, %.2f%s", result.Best.Loss, r.guessing, advice)
+	case r.peak.Loss > 1.5*harmless:
+		r.s.warnf("the run diverged at step %s, where the loss was %.2f and guessing gives %.2f%s", human.Count(r.peak.Step), r.peak.Loss, r.guessing, advice)
 	}
-	return human.Count(n) + " " + noun
 }
 
 // original reports a fine-tune's model before the first step.
@@ -96,6 +103,9 @@ func (r *trainReporter) progress(p training.Progress) {
 	if p.Step == 0 {
 		r.original(*p.Validation)
 		return
+	}
+	if r.firstLoss = cmp.Or(r.firstLoss, p.Loss); p.Loss > r.peak.Loss {
+		r.peak = p
 	}
 	r.lossSum, r.losses = r.lossSum+p.Loss, r.losses+1
 	loss := r.lossSum / float64(r.losses)

@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -102,6 +103,7 @@ func (e *executable) Run(call *backend.Call) error {
 		return fmt.Errorf("%d logit rows do not fit in a program planned for %d", len(call.LogitRows), e.maxLogitRows)
 	}
 	e.call = *call
+	defer func() { e.call = backend.Call{} }()
 	for _, s := range e.steps {
 		e.rows = len(call.Tokens)
 		if s.onLogitRows {
@@ -110,9 +112,20 @@ func (e *executable) Run(call *backend.Call) error {
 		if e.rows > 0 || s.kind == backend.AdamW || (s.kind == backend.CrossEntropy && !s.onLogitRows) {
 			s.run()
 		}
+		if e.cancelled() {
+			return context.Canceled
+		}
 	}
-	e.call = backend.Call{}
 	return nil
+}
+
+func (e *executable) cancelled() bool {
+	select {
+	case <-e.call.Cancel:
+		return true
+	default:
+		return false
+	}
 }
 
 func (e *executable) Close() {

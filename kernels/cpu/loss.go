@@ -33,7 +33,7 @@ func (e *executable) crossEntropy(s *backend.Step) func() {
 	return func() {
 		logits = gemm.Matrix{Data: e.shared, Stride: stride}
 		total := 0.0
-		for first = 0; first < e.rows; first += chunkRows {
+		for first = 0; first < e.rows && !e.cancelled(); first += chunkRows {
 			rows = min(chunkRows, e.rows-first)
 			project(logits, x.from(first, 0), gemm.Matrix{}, rows)
 			e.pool.Run(ceilDiv(rows, taskRows), task)

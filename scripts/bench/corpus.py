@@ -6,6 +6,7 @@ The text is made up, in a temporary folder that needs three times the largest si
 """
 
 import argparse
+import csv
 import json
 import os
 import re
@@ -38,7 +39,7 @@ def megabyte_batches(count: int) -> Iterator[list[str]]:
         yield batch
 
 
-def write_corpus(path: Path, megabytes: int) -> None:
+def write_corpus(path: Path, megabytes: int, alpaca: bool) -> None:
     batches = megabyte_batches(megabytes)
     if path.suffix == ".parquet":
         with pq.ParquetWriter(path, pa.schema({"text": pa.string()})) as writer:
@@ -46,6 +47,15 @@ def write_corpus(path: Path, megabytes: int) -> None:
                 writer.write_table(pa.table({"text": group}))
         return
     with path.open("w") as file:
+        if path.suffix == ".csv":
+            table = csv.writer(file)
+            table.writerow(["id", "text"])
+            table.writerows(enumerate(text for batch in batches for text in batch))
+        elif path.suffix == ".json":
+            for i, text in enumerate(text for batch in batches for text in batch):
+                record = {"instruction": text[:200], "output": text[200:]} if alpaca else {"text": text}
+                file.write(("," if i else "[") + json.dumps(record, indent=1))
+            file.write("]")
         for batch in batches:
             file.writelines((text if path.suffix == ".txt" else json.dumps({"text": text})) + "\n" for text in batch)
 
@@ -76,12 +86,13 @@ def main() -> None:
     parser.add_argument("minigpt")
     parser.add_argument("flags", nargs="*", help="more flags for train")
     parser.add_argument("--megabytes", type=int, nargs="+", default=[200, 2000])
-    parser.add_argument("--format", choices=["txt", "jsonl", "parquet"], default="txt")
+    parser.add_argument("--format", choices=["txt", "jsonl", "json", "csv", "parquet"], default="txt")
+    parser.add_argument("--alpaca", action="store_true", help="make the json records conversations")
     args = parser.parse_intermixed_args()
     for megabytes in args.megabytes:
         with tempfile.TemporaryDirectory() as folder:
             data, cache = Path(folder, f"corpus.{args.format}"), Path(folder, "cache")
-            write_corpus(data, megabytes)
+            write_corpus(data, megabytes, args.alpaca)
             command = [args.minigpt, "train", "--data", str(data), "--out", f"{folder}/run", "--overwrite", "--json"]
             command += ["--steps", "20", "--set", "eval_every=0", *args.flags]
             first, heap, loss = train(command, cache)

@@ -30,6 +30,8 @@ def main() -> None:
         for i, message in enumerate(messages):
             if message["role"] == "assistant":
                 start, end = len(render(messages[:i], True)), len(render(messages[: i + 1], False))
+                while ids[end - 1] not in tokenizer.added_tokens_decoder:  # a turn ends with its marker
+                    end -= 1
                 labels[start:end] = ids[start:end]
         count = sum(label >= 0 for label in labels)
         with torch.no_grad():

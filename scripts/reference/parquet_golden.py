@@ -22,6 +22,25 @@ FORMS: dict[str, dict[str, Any]] = {
 }
 
 
+def write_conversations(folder: Path) -> None:
+    pairs = [(f"say {row}", "café " * (1 + row % 3)) for row in range(300)]
+    messages = [{"messages": [{"role": "user", "content": a}, {"role": "assistant", "content": b}]} for a, b in pairs]
+    # None in every row makes a column of the null type.
+    tables: dict[str, list[Any]] = {
+        "messages": [row | {"unused": None} for row in messages],
+        "sharegpt": [
+            {"conversations": [{"from": "human", "value": a, "weight": None}, {"from": "gpt", "value": b}]}
+            for a, b in pairs
+        ],
+        "alpaca": [{"Instruction": a, "input": None, "output": b} for a, b in pairs],
+    }
+    for name, rows in tables.items():
+        options = {"row_group_size": 200, "data_page_size": 256, "write_batch_size": 7, "use_dictionary": False}
+        table = pa.Table.from_pylist(rows)
+        pq.write_table(table, folder / f"{name}.parquet", store_schema=False, write_statistics=False, **options)
+    (folder / "chats.jsonl").write_text("".join(json.dumps(row) + "\n" for row in messages))
+
+
 def main(folder: Path) -> None:
     draw = random.Random(1)
     words = ["the", "café", "日本", "🙂", "line\r\n", "end."]
@@ -37,6 +56,7 @@ def main(folder: Path) -> None:
         }
     )
     folder.mkdir(exist_ok=True)
+    write_conversations(folder)
     for name, options in FORMS.items():
         pq.write_table(table, folder / f"{name}.parquet", store_schema=False, write_statistics=False, **options)
     pq.write_table(table.select(["text"]).slice(0, 0), folder / "empty.parquet", store_schema=False)

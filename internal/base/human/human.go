@@ -80,3 +80,11 @@ func WholeCharacters(text string) int {
 	}
 	return len(text)
 }
+
+// Plural is a count and a regular noun.
+func Plural(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return Count(n) + " " + noun
+}

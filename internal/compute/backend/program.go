@@ -45,6 +45,8 @@ type Call struct {
 	DropoutSeed uint64
 	FirstRow    int
 	Update      Update
+	// Cancel, once closed, lets a backend leave the run unfinished and return context.Canceled.
+	Cancel <-chan struct{}
 
 	// Segments divide the rows, in order, among cached sequences.
 	Segments []Segment

@@ -33,6 +33,7 @@ type Batch struct {
 	LossScale       float32
 	DropoutSeed     uint64
 	FirstRow        int
+	Cancel          <-chan struct{}
 }
 
 // batchRunner checks batches and runs programs that end in a loss.
@@ -72,7 +73,7 @@ func (r *batchRunner) check(b Batch) error {
 func (r *batchRunner) callFor(b Batch, update backend.Update) *backend.Call {
 	r.call = backend.Call{
 		Tokens: b.Tokens, Positions: r.positions[:len(b.Tokens)], Targets: b.Targets,
-		LossScale: b.LossScale, DropoutSeed: b.DropoutSeed, FirstRow: b.FirstRow, Update: update,
+		LossScale: b.LossScale, DropoutSeed: b.DropoutSeed, FirstRow: b.FirstRow, Update: update, Cancel: b.Cancel,
 	}
 	return &r.call
 }

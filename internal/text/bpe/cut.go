@@ -1,13 +1,16 @@
 package bpe
 
 import (
+	"cmp"
+	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
 )
 
-// LastCut returns the last place in text at which the plain ids of the two sides
-// are those of the whole, whatever comes before and after text; or 0. It knows no
+// LastCut returns the last place in text at which the ids of the two sides, plain
+// or not, are those of the whole, whatever comes before and after text; or 0. It knows no
 // such place for a pattern that has no hand-written splitter.
 func (t *Tokenizer) LastCut(text string) int {
 	if !t.splitsWordsApart() {
@@ -50,7 +53,7 @@ func endsRun(before, after string) bool {
 
 // touches reports whether a token spans, ends at or starts at the joint.
 func (s *addedSet) touches(before, after string) bool {
-	if len(s.tokens) == 0 || s.allSpecial { // plain text has no special tokens
+	if len(s.tokens) == 0 {
 		return false
 	}
 	text := before + after
@@ -63,4 +66,28 @@ func (s *addedSet) touches(before, after string) bool {
 		}
 	}
 	return false
+}
+
+// CountSpecial counts the special tokens that text spells, and returns the first.
+func (t *Tokenizer) CountSpecial(text string) (count int, first string) {
+	for _, set := range []*addedSet{&t.rawAdded, &t.normalisedAdded} {
+		for at := 0; len(set.tokens) > 0; {
+			start, token := set.find(text, at)
+			if token == nil {
+				break
+			}
+			if at = start + len(token.Content); token.Special {
+				count, first = count+1, cmp.Or(first, token.Content)
+			}
+		}
+	}
+	return count, first
+}
+
+// SplitAtEndOfText keeps [Train] from spending merges on the letters of its one special token.
+func SplitAtEndOfText(documents []string) (stretches []string) {
+	for _, document := range documents {
+		stretches = slices.AppendSeq(stretches, strings.SplitSeq(document, endOfText))
+	}
+	return stretches
 }

@@ -60,17 +60,6 @@ func (t *Template) Examples(messages []Message, o ExampleOptions) ([]Example, er
 	return c.separateExamples(answers, end)
 }
 
-// Example returns the ids and the mask of a conversation that makes one example.
-func (t *Template) Example(messages []Message) (ids []int32, assistant []bool, err error) {
-	examples, err := t.Examples(messages, ExampleOptions{Now: time.Now()})
-	if err != nil {
-		return nil, nil, err
-	} else if len(examples) > 1 {
-		return nil, nil, fmt.Errorf("the chat template needs an example for each answer; put a simpler one in %s", templateFile)
-	}
-	return examples[0].IDs, examples[0].Assistant, nil
-}
-
 // ending is how a template ends an answer.
 type ending struct {
 	// stops reports whether a token ends the turn.

@@ -1,17 +1,20 @@
-// Package corpus streams text files, folders, JSON Lines and Parquet as clean
-// UTF-8 documents. The central type is [Text], which can be scanned many times in
-// memory that does not grow with it. Only conversations are held whole, and they
-// may take up to a tenth of the machine's memory.
+// Package corpus streams text files, folders and files of records as clean UTF-8
+// documents or conversations. The central type is [Text], which can be scanned many
+// times in memory that does not grow with it.
 package corpus
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/minigpt-go/minigpt/internal/text/chat"
+	"github.com/minigpt-go/minigpt/internal/text/records"
+)
 
 const (
 	// MaxHeldOut, in bytes, keeps validation quick on a large corpus.
 	MaxHeldOut = 1 << 20
-	// MaxUncut bounds what has to be in memory at once: a record, or a stretch of a
-	// document that a tokenizer cannot take in parts.
-	MaxUncut = 256 << 20
+	// MaxUncut bounds a stretch of a document that a tokenizer cannot take in parts.
+	MaxUncut = records.MaxBytes
 
 	pieceBytes = 256 << 10
 )
@@ -24,7 +27,15 @@ type Piece struct {
 	Source Source
 }
 
-// Summary describes all of a text.
+// Conversation is the messages of one record, at least one.
+type Conversation struct {
+	Messages []chat.Message
+	// Pair marks a prompt and its completion, which need no chat template.
+	Pair   bool
+	Source Source
+}
+
+// Summary describes all of a text, which has documents or conversations, never both.
 type Summary struct {
 	// Files were read; Skipped are the binary ones met in folders.
 	Files, Skipped int
@@ -32,19 +43,16 @@ type Summary struct {
 	// Fingerprint changes with the text or its division into documents, but not
 	// with the names or the formats of the files.
 	Fingerprint string
+	Manifest    Manifest
+	// Pairs is how many of the Conversations are that.
+	Conversations, Pairs int
+	// Understood and Warnings are lines for the user.
+	Understood, Warnings []string
 }
 
 // TrainingBytes is what remains once the last tenth of the bytes, up to limit, is
 // held out. A character that this cuts is held out too.
 func (s Summary) TrainingBytes(limit int64) int64 { return s.Bytes - min((s.Bytes+9)/10, limit) }
-
-// Corpus is what a scan leaves. A text has documents or conversations, never both.
-type Corpus struct {
-	Summary
-	Conversations []Conversation
-	// Sources has the place of each conversation.
-	Sources []Source
-}
 
 // Source is a file and, for a record, its line or its row.
 type Source struct {

@@ -19,6 +19,8 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/minigpt-go/minigpt/internal/base/textfile"
+	"github.com/minigpt-go/minigpt/internal/text/chat"
+	"github.com/minigpt-go/minigpt/internal/text/records"
 )
 
 func writeFiles(t *testing.T, files map[string]string) string {
@@ -35,8 +37,9 @@ func writeFiles(t *testing.T, files map[string]string) string {
 
 // gathered is a scan's result with its documents joined up.
 type gathered struct {
-	Corpus
+	Summary
 	Documents []string
+	Chats     [][]chat.Message
 }
 
 func (g *gathered) add(piece Piece) error {
@@ -50,13 +53,20 @@ func (g *gathered) add(piece Piece) error {
 	return nil
 }
 
+func (g *gathered) visitor() Visitor {
+	return Visitor{Piece: g.add, Conversation: func(c Conversation) error {
+		g.Chats = append(g.Chats, c.Messages)
+		return nil
+	}}
+}
+
 func readAll(ctx context.Context, paths []string, options Options) (g gathered, err error) {
 	text, err := Open(ctx, paths, options)
 	if err != nil {
 		return g, err
 	}
 	defer text.Close()
-	g.Corpus, err = text.Scan(ctx, g.add, nil)
+	g.Summary, err = text.Scan(ctx, g.visitor())
 	return g, err
 }
 
@@ -149,7 +159,7 @@ func TestErrorsNameTheCause(t *testing.T) {
 		{"a.txt", "", "", "there is no text in"},
 		{"a.gz", packed[:len(packed)-9], "", "damaged or cut short"},
 		{"a.jsonl", "{\"text\": \"a\"}\n\n{\"text\": \"b", "", "line 3 is not valid JSON"},
-		{"a.jsonl", `{"body": "a", "id": 1}`, "", `line 1 has no "text" or "messages", only the fields ["body" "id"]`},
+		{"a.jsonl", `{"body": "a", "id": 1}`, "", `line 1 has the fields ["body" "id"], but the shapes known are text;`},
 		{"a.jsonl", `{"text": 7}`, "", "not a string"},
 		{"a.jsonl", `["a"]`, "", "not a JSON object"},
 		{"a.zst", inZstd(long)[:30], "", "its zstd data is damaged or cut short"},
@@ -157,7 +167,7 @@ func TestErrorsNameTheCause(t *testing.T) {
 		{"a.txt", long + "\xe6\x97", "", "offset 600000 "},
 		{"a.txt", inUTF16("\ufeff"+long, binary.LittleEndian) + "\x3d\xd8", "", "offset 1200002 "},
 		{"a.txt", long + "\x93", "shift_jis", "line 50001 "},
-		{"a.jsonl", long + "\n[]", "", "line 50002 is not a JSON object"},
+		{"a.jsonl", long + "\n7", "", "line 50002 is not a JSON object"},
 		{"a.jsonl", long + "\xff", "", "a.jsonl: byte 0xff at offset 600000 "},
 	} {
 		if _, err := readOne(t, c.name, c.content, c.encoding); err == nil || !strings.Contains(err.Error(), c.want) {
@@ -184,10 +194,6 @@ func TestFolders(t *testing.T) {
 
 func TestReadingStops(t *testing.T) {
 	dir := writeFiles(t, map[string]string{"a.jsonl": strings.Repeat(plainChat, 3)})
-	text, _ := Open(t.Context(), []string{dir}, Options{Conversations: true})
-	if _, err := text.scan(t.Context(), nil, nil, 10); err == nil || !strings.Contains(err.Error(), "line 3: the conversations would take more") {
-		t.Errorf("past the limit: %v", err)
-	}
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	if _, err := readAll(ctx, []string{dir}, Options{}); !errors.Is(err, context.Canceled) {
@@ -220,18 +226,18 @@ func TestALongRecordEqualsItsText(t *testing.T) {
 	text := strings.Repeat("日本", pieceBytes/2)
 	plain, _ := readOne(t, "a.txt", text, "")
 	got, err := readOne(t, "a.json", `{"text": "`+text+`"}`, "")
-	if err != nil || !slices.Equal(got.Documents, []string{text}) || got.Summary != plain.Summary {
+	if err != nil || !slices.Equal(got.Documents, []string{text}) || got.Fingerprint != plain.Fingerprint {
 		t.Errorf("got %+v, %v; want %+v", got.Summary, err, plain.Summary)
 	}
 }
 
 func TestTextField(t *testing.T) {
 	dir := writeFiles(t, map[string]string{"a.json": `{"body": "a", "text": "b", "messages": [{}]}`})
-	if got, err := readAll(t.Context(), []string{dir}, Options{TextField: "body", Conversations: true}); err != nil || !slices.Equal(got.Documents, []string{"a"}) {
+	if got, err := readAll(t.Context(), []string{dir}, Options{Shapes: records.Shapes{TextField: "Body", PreferMessages: true}}); err != nil || !slices.Equal(got.Documents, []string{"a"}) {
 		t.Errorf("got %+v, %v", got, err)
 	}
-	const want = `line 1 has no "Body", only the fields ["body" "messages" "text"]`
-	if _, err := readAll(t.Context(), []string{dir}, Options{TextField: "Body"}); err == nil || !strings.Contains(err.Error(), want) {
+	const want = `line 1 has no "bodies", only the fields ["body" "messages" "text"]`
+	if _, err := readAll(t.Context(), []string{dir}, Options{Shapes: records.Shapes{TextField: "bodies"}}); err == nil || !strings.Contains(err.Error(), want) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -248,7 +254,7 @@ func TestAPipeCanBeScannedTwice(t *testing.T) {
 	defer text.Close()
 	var got gathered
 	for range 2 {
-		_, err = text.Scan(t.Context(), got.add, nil)
+		_, err = text.Scan(t.Context(), got.visitor())
 	}
 	if err != nil || text.Stamp != "" || !slices.Equal(got.Documents, []string{"a", "a"}) {
 		t.Errorf("got %q with the stamp %q, %v", got.Documents, text.Stamp, err)
@@ -292,7 +298,7 @@ func TestGoSource(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	got, err := text.Scan(t.Context(), new(gathered).add, nil)
+	got, err := text.Scan(t.Context(), Visitor{})
 	if size := got.Bytes; err != nil || size < 1e6 || size > 6e6 {
 		t.Errorf("got %d bytes, %v", size, err)
 	}

@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/minigpt-go/minigpt/internal/base/textfile"
+	"github.com/minigpt-go/minigpt/internal/text/records"
 )
 
 const byteOrderMark = "\ufeff"
@@ -23,11 +24,7 @@ func Decode(data []byte) (string, error) {
 	if !bytes.Contains(text, []byte("\n")) {
 		text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
 	}
-	return clean(string(text)), err
-}
-
-func clean(text string) string {
-	return strings.ReplaceAll(strings.TrimLeft(text, byteOrderMark), "\r\n", "\n")
+	return records.Clean(string(text)), err
 }
 
 // A blockReader yields a file's text with no leading marks and with LF line ends.

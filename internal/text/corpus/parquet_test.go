@@ -2,9 +2,15 @@ package corpus
 
 import (
 	"os"
+	"reflect"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/parquet-go/parquet-go"
+
+	"github.com/minigpt-go/minigpt/internal/text/records"
 )
 
 // The files of testdata are pyarrow's, from scripts/reference/parquet_golden.py.
@@ -24,7 +30,7 @@ func TestParquetEqualsItsJSONLines(t *testing.T) {
 		"zstd.parquet": fixture(t, "zstd-v2.parquet"), "gzip.parquet": fixture(t, "gzip-plain.parquet"), "delta.parquet": fixture(t, "delta.parquet"),
 	} {
 		got, err := readOne(t, name, content, "")
-		if err != nil || len(got.Documents) < 400 || !slices.Equal(got.Documents, want.Documents) || got.Summary != want.Summary {
+		if err != nil || len(got.Documents) < 400 || !slices.Equal(got.Documents, want.Documents) || got.Fingerprint != want.Fingerprint {
 			t.Errorf("%s: got %d documents of %d, %v", name, len(got.Documents), len(want.Documents), err)
 		}
 	}
@@ -32,15 +38,15 @@ func TestParquetEqualsItsJSONLines(t *testing.T) {
 
 func TestParquetColumns(t *testing.T) {
 	paths := []string{"testdata/snappy.parquet"}
-	got, err := readAll(t.Context(), paths, Options{TextField: "title"})
+	got, err := readAll(t.Context(), paths, Options{Shapes: records.Shapes{TextField: "title"}})
 	if err != nil || !slices.Equal(got.Documents, slices.Repeat([]string{"t0", "t1", "t2"}, 200)) {
 		t.Errorf("got %d titles, %v", len(got.Documents), err)
 	}
 	for field, want := range map[string]string{
-		"body": `no "body", only the columns ["meta" "tags" "id" "text" "title" "image"]; name one with --text-field`,
-		"id":   "does not hold strings", "tags": "does not hold strings", "meta": "does not hold strings", "image": "row 1 has",
+		"body": `no "body", only the fields ["id" "image" "meta" "tags" "text" "title"]; name one with --text-field`,
+		"id":   "is not a string", "tags": "is not a string", "meta": "is not a string", "image": "row 1 has",
 	} {
-		if _, err := readAll(t.Context(), paths, Options{TextField: field}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := readAll(t.Context(), paths, Options{Shapes: records.Shapes{TextField: field}}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v", field, err)
 		}
 	}
@@ -56,6 +62,43 @@ func TestParquetWithoutText(t *testing.T) {
 	} {
 		if _, err := readOne(t, "a.parquet", content, ""); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%d bytes: got %v, want %q", len(content), err, want)
+		}
+	}
+}
+
+func TestParquetConversationsEqualTheirJSONLines(t *testing.T) {
+	want, _ := readChats(t, "chats.jsonl", fixture(t, "chats.jsonl"))
+	for _, name := range []string{"messages", "sharegpt", "alpaca"} {
+		got, err := readChats(t, "a.parquet", fixture(t, name+".parquet"))
+		if err != nil || len(got.Chats) != 300 || !reflect.DeepEqual(got.Chats, want.Chats) {
+			t.Errorf("%s: got %d conversations, %v", name, len(got.Chats), err)
+		}
+	}
+}
+
+func TestADamagedCountSizesNoAllocation(t *testing.T) {
+	whole := fixture(t, "snappy.parquet")
+	path := writeFiles(t, map[string]string{"a.parquet": ""}) + "/a.parquet"
+	file, err := parquet.OpenFile(strings.NewReader(whole), int64(len(whole)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	chunk := file.Metadata().RowGroups[0].Columns[file.Root().Column("text").Index()].MetaData
+	// Each count in a page's header becomes a billion, in one place or another.
+	for _, page := range []int{int(chunk.DictionaryPageOffset), int(chunk.DataPageOffset)} {
+		for at := page; at < page+16; at++ {
+			for width := 1; width <= 2; width++ {
+				damaged := whole[:at] + "\x80\xa8\xd6\xb9\x07" + whole[at+width:page+100] + whole[page+100+5-width:]
+				if err := os.WriteFile(path, []byte(damaged), 0o666); err != nil {
+					t.Fatal(err)
+				}
+				var before, after runtime.MemStats
+				runtime.ReadMemStats(&before)
+				_, err := readAll(t.Context(), []string{path}, Options{})
+				if runtime.ReadMemStats(&after); err == nil || after.TotalAlloc-before.TotalAlloc > 64<<20 {
+					t.Errorf("at %d: allocated %d bytes, %v", at, after.TotalAlloc-before.TotalAlloc, err)
+				}
+			}
 		}
 	}
 }

@@ -52,6 +52,14 @@ func (s *Sample) Add(piece Piece) error {
 	return nil
 }
 
+// AddConversation takes each message as a document.
+func (s *Sample) AddConversation(c Conversation) error {
+	for _, message := range c.Messages {
+		_ = s.Add(Piece{Text: message.Content, First: true})
+	}
+	return nil
+}
+
 func (s *Sample) startBlock() {
 	if int64(len(s.blocks)) == 2*s.wanted {
 		for i := range s.wanted {

@@ -5,46 +5,50 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
+	"hash/crc32"
 	"strings"
 	"unicode/utf8"
 
-	"github.com/minigpt-go/minigpt/internal/base/hostmemory"
+	"github.com/minigpt-go/minigpt/internal/text/records"
 )
+
+// A Visitor is given a text in order. Any of its fields may be nil.
+type Visitor struct {
+	Piece        func(Piece) error
+	Conversation func(Conversation) error
+	// Progress is told how many of the StoredBytes have been read.
+	Progress func(done int64)
+}
 
 // A scanner is one pass over a Text.
 type scanner struct {
-	Corpus
-	ctx      context.Context
-	text     *Text
-	visit    func(Piece) error
-	progress func(done int64)
+	Summary
+	account
+	ctx    context.Context
+	text   *Text
+	visit  Visitor
+	shapes records.Shapes
 
 	unpacker *unpacker
 	buffer   []byte
 	hash     *fingerprint
 	read     int64 // stored bytes
-	room     int64 // for conversations
 
-	firstDocument Source
-	stopped       error // an error that is no fault of the file being read
+	fileSum     uint32
+	fileRecords int
+
+	firstDocument, firstConversation Source
+	stopped                          error // an error that is no fault of the file being read
 }
 
-// Scan passes the documents to visit in order, and tells progress, if it is set,
-// how many of the StoredBytes have been read.
-func (t *Text) Scan(ctx context.Context, visit func(Piece) error, progress func(done int64)) (Corpus, error) {
-	// Tokens take up to four times the text's room, and encoding makes copies.
-	return t.scan(ctx, visit, progress, cmp.Or(hostmemory.Limit(), 16<<30)/10)
-}
-
-func (t *Text) scan(ctx context.Context, visit func(Piece) error, progress func(int64), room int64) (Corpus, error) {
+// Scan reads all of the text.
+func (t *Text) Scan(ctx context.Context, visit Visitor) (Summary, error) {
 	unpacker, err := newUnpacker()
 	if err != nil {
-		return Corpus{}, err
+		return Summary{}, err
 	}
 	s := scanner{
-		ctx: ctx, text: t, visit: visit, progress: progress, room: room,
+		ctx: ctx, text: t, visit: visit, shapes: t.options.Shapes,
 		unpacker: unpacker, buffer: make([]byte, pieceBytes), hash: newFingerprint(),
 	}
 	if t.documents != nil {
@@ -52,15 +56,18 @@ func (t *Text) scan(ctx context.Context, visit func(Piece) error, progress func(
 	} else {
 		err = t.walk(ctx, s.scanEntry)
 	}
-	if err != nil {
-		return Corpus{}, err
+	switch {
+	case err != nil:
+		return Summary{}, err
+	case s.Bytes == 0 && s.Conversations == 0:
+		return Summary{}, errors.New(strings.Join(append([]string{"there is no text in " + strings.Join(t.paths, ", ")},
+			append(s.warnings(), "give --data some text, JSON, CSV or Parquet files")...), "; "))
+	case s.shapelessBytes > s.Bytes-s.Bytes/10: // a data set, not a source tree
+		return Summary{}, fmt.Errorf("nearly all of the data is %s, in which %w", s.shapeless.describe("JSON or CSV file"), s.shapelessCause)
 	}
-	if s.Bytes == 0 && len(s.Conversations) == 0 {
-		return Corpus{}, fmt.Errorf("there is no text in %s (binary files skipped: %d); give --data some text, JSON Lines or Parquet files",
-			strings.Join(t.paths, ", "), s.Skipped)
-	}
-	s.Fingerprint = s.hash.finish()
-	return s.Corpus, nil
+	s.Fingerprint, s.Skipped = s.hash.finish(), s.skipped.count
+	s.Understood, s.Warnings = s.understood(), s.warnings()
+	return s.Summary, nil
 }
 
 func (s *scanner) scanDocuments() error {
@@ -73,93 +80,24 @@ func (s *scanner) scanDocuments() error {
 	return nil
 }
 
-func (s *scanner) scanEntry(e entry) error {
-	before := s.read
-	err := s.scanStored(e)
-	if s.text.pipes[e.path] == nil {
-		s.read = before + e.info.Size() // whatever was passed over
+func (s *scanner) addRecord(r records.Record, source Source) error {
+	if s.text.options.Version1 {
+		s.keepVersion1Fields(r)
 	}
+	item, err := s.shapes.Read(r)
 	switch {
-	case s.stopped != nil:
-		return s.stopped
-	case errors.Is(err, errBinary) && !e.named:
-		s.Skipped++
+	case err != nil && source.Row > 0:
+		return records.AtRow(source.Row, err)
 	case err != nil:
-		return cannotRead(e.path, err)
-	default:
-		s.Files++
+		return records.AtLine(source.Line, err)
 	}
-	return nil
-}
-
-func (s *scanner) scanStored(e entry) error {
-	if copied := s.text.pipes[e.path]; copied != nil {
-		return s.scanFile(e.path, copied.file, copied.size)
+	if s.fileRecords++; item.Text != "" || item.Messages != nil {
+		s.account.addRecord(s.shapes, r, item, source)
 	}
-	if !e.info.Mode().IsRegular() {
-		return errBinary // a pipe or a device in a folder could block for ever
+	if item.Messages != nil {
+		return s.addConversation(Conversation{item.Messages, item.Pair, source})
 	}
-	file, err := os.Open(e.path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	return s.scanFile(e.path, file, e.info.Size())
-}
-
-// A countedFile adds up what is read from it.
-type countedFile struct {
-	file *os.File
-	read *int64
-}
-
-func (c countedFile) ReadAt(p []byte, offset int64) (int, error) {
-	n, err := c.file.ReadAt(p, offset)
-	*c.read += int64(n)
-	return n, err
-}
-
-func (s *scanner) scanFile(path string, file *os.File, size int64) error {
-	stored := countedFile{file, &s.read}
-	content, packed, err := s.unpacker.open(io.NewSectionReader(stored, 0, 1<<62)) // some files give no size
-	if err != nil {
-		return err
-	}
-	head, err := content.Peek(sniffBytes)
-	switch {
-	case err != nil && !errors.Is(err, io.EOF):
-		return err
-	case isParquet(path, head) && packed:
-		unpacked, err := newSpool(s.ctx, content)
-		if err != nil {
-			return err
-		}
-		defer unpacked.close()
-		return s.addParquet(path, unpacked.file, unpacked.size)
-	case isParquet(path, head):
-		return s.addParquet(path, stored, size)
-	case isBinary(head, s.text.encoding):
-		return errBinary
-	}
-	return s.addDecoded(path, newBlockReader(s.text.encoding, content, s.buffer))
-}
-
-// addDecoded adds a file's records, or else the file as one document.
-func (s *scanner) addDecoded(path string, blocks *blockReader) error {
-	text, records, err := s.sniffRecords(path, blocks)
-	if err == nil && records {
-		return s.addRecords(path, text, blocks)
-	}
-	for first := true; err == nil; first = false {
-		if err := s.addText(text, first, Source{Path: path}); err != nil {
-			return err
-		}
-		text, err = blocks.next()
-	}
-	if errors.Is(err, io.EOF) {
-		return nil
-	}
-	return err
+	return s.addText(item.Text, true, source)
 }
 
 // addText hands on text, which starts a document if first, in pieces of a bounded size.
@@ -173,33 +111,43 @@ func (s *scanner) addText(text string, first bool, source Source) error {
 		for n < len(text) && !utf8.RuneStart(text[n]) {
 			n++
 		}
-		s.hash.add(text[:n], first)
-		s.stopped = s.visit(Piece{text[:n], first, source})
-		if s.progress != nil && (s.Bytes+int64(n))/pieceBytes > s.Bytes/pieceBytes {
-			s.progress(min(s.read, s.text.StoredBytes))
+		if s.take(text[:n], first); s.visit.Piece != nil {
+			s.stopped = s.visit.Piece(Piece{text[:n], first, source})
 		}
-		text, s.Bytes = text[n:], s.Bytes+int64(n)
+		text = text[n:]
 	}
 	return s.stopped
 }
 
-func (s *scanner) addConversation(conversation Conversation, source Source) error {
-	s.Conversations, s.Sources = append(s.Conversations, conversation), append(s.Sources, source)
-	s.hash.add("", true) // which no role or document is
-	for _, message := range conversation {
-		s.hash.add(message.Role, true)
-		s.hash.add(message.Content, true)
-		s.Bytes += int64(len(message.Content))
+func (s *scanner) addConversation(c Conversation) error {
+	s.firstConversation = cmp.Or(s.firstConversation, c.Source)
+	if s.Conversations++; c.Pair {
+		s.Pairs++
 	}
-	if s.stopped = cmp.Or(s.ctx.Err(), s.checkOneKind()); s.stopped == nil && s.Bytes > s.room {
-		s.stopped = fmt.Errorf("%s: the conversations would take more than a tenth of this machine's memory; use a part of them", source)
+	s.hash.add("", true) // which no role or document is
+	for _, message := range c.Messages {
+		s.hash.add(message.Role, true)
+		s.take(message.Content, true)
+	}
+	if s.stopped = cmp.Or(s.ctx.Err(), s.checkOneKind()); s.stopped == nil && s.visit.Conversation != nil {
+		s.stopped = s.visit.Conversation(c)
 	}
 	return s.stopped
+}
+
+// take counts text into the summary.
+func (s *scanner) take(text string, first bool) {
+	s.hash.add(text, first)
+	s.fileSum = crc32.Update(s.fileSum, crc32.IEEETable, []byte(text))
+	if s.visit.Progress != nil && (s.Bytes+int64(len(text)))/pieceBytes > s.Bytes/pieceBytes {
+		s.visit.Progress(min(s.read, s.text.StoredBytes))
+	}
+	s.Bytes += int64(len(text))
 }
 
 func (s *scanner) checkOneKind() error {
-	if s.firstDocument.Path == "" || len(s.Sources) == 0 {
+	if s.firstDocument.Path == "" || s.firstConversation.Path == "" {
 		return nil
 	}
-	return fmt.Errorf("the data mixes text (%s) with conversations (%s); give --data only one kind", s.firstDocument, s.Sources[0])
+	return fmt.Errorf("the data mixes text (%s) with conversations (%s); give --data only one kind", s.firstDocument, s.firstConversation)
 }

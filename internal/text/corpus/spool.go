@@ -61,21 +61,47 @@ func (t *Text) savePipe(ctx context.Context, path string) error {
 	if t.pipes[path] != nil {
 		return nil
 	}
+	// Opening and reading may both wait for ever.
+	type result struct {
+		copied *spool
+		err    error
+	}
+	done := make(chan result)
+	go func() {
+		copied, err := t.copyPipe(ctx, path)
+		select {
+		case done <- result{copied, err}:
+		case <-ctx.Done():
+			if copied != nil {
+				copied.close()
+			}
+		}
+	}()
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case r := <-done:
+		if r.err != nil {
+			return cannotRead(path, r.err)
+		}
+		t.pipes[path] = r.copied
+		t.StoredBytes += r.copied.size
+		return nil
+	}
+}
+
+func (t *Text) copyPipe(ctx context.Context, path string) (*spool, error) {
 	pipe, err := os.Open(path)
 	if err != nil {
-		return cannotRead(path, err)
+		return nil, err
 	}
 	defer pipe.Close()
 	source := bufio.NewReaderSize(pipe, sniffBytes)
 	// A device may give binary data for ever.
-	if head, _ := source.Peek(sniffBytes); packingOf(head) == "" && !isParquet(path, head) && isBinary(head, t.encoding) {
-		return cannotRead(path, errBinary)
+	if head, _ := source.Peek(sniffBytes); packingOf(head) == "" && !isParquet(path, head) {
+		if err := t.checkText(path, head); err != nil {
+			return nil, err
+		}
 	}
-	copied, err := newSpool(ctx, source)
-	if err != nil {
-		return cannotRead(path, err)
-	}
-	t.pipes[path] = copied
-	t.StoredBytes += copied.size
-	return nil
+	return newSpool(ctx, source)
 }

@@ -10,20 +10,22 @@ import (
 	"time"
 
 	"github.com/minigpt-go/minigpt/internal/base/textfile"
+	"github.com/minigpt-go/minigpt/internal/text/records"
 )
 
 // Options say how to read.
 type Options struct {
 	// Encoding is that of the files with no byte order mark; empty means UTF-8.
 	Encoding string
-	// TextField is the field or column that holds a record's text; empty means "text".
-	TextField string
+	// Shapes chooses among a record's fields.
+	Shapes records.Shapes
+	// Raw makes one document of every file of text, whatever its name.
+	Raw bool
+	// Version1 reads as the runs of resume.state 1 did.
+	Version1 bool
 	// Ignore, if set, picks files and folders in folders to leave out. Names that
 	// start with a dot always are.
 	Ignore func(path string) bool
-	// Conversations allows records of "messages", and prefers that field to "text",
-	// unless there is a TextField.
-	Conversations bool
 }
 
 // Text is files that are ready to be scanned. Close it after use.
@@ -63,7 +65,7 @@ func Open(ctx context.Context, paths []string, options Options) (*Text, error) {
 	}
 	t := &Text{paths: paths, options: options, encoding: encoding, pipes: map[string]*spool{}}
 	stamp := sha256.New()
-	fmt.Fprintf(stamp, "%q %q %t\n", encoding.Name, options.TextField, options.Conversations)
+	fmt.Fprintf(stamp, "%q %#v %t %t\n", encoding.Name, options.Shapes, options.Raw, options.Version1)
 	here, _ := os.Getwd() // without it, the sizes and times still tell files apart
 	err = t.walk(ctx, func(e entry) error {
 		if e.named && !e.info.Mode().IsRegular() {

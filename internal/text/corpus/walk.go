@@ -16,11 +16,13 @@ type entry struct {
 	path  string
 	info  fs.FileInfo
 	named bool
+	root  string // the path that the user gave
 }
 
 type walker struct {
 	ignore  func(path string) bool
 	visit   func(entry) error
+	root    string
 	folders []fs.FileInfo // those being read
 }
 
@@ -28,6 +30,7 @@ type walker struct {
 func (t *Text) walk(ctx context.Context, visit func(entry) error) error {
 	w := walker{ignore: t.options.Ignore, visit: visit}
 	for _, path := range t.paths {
+		w.root = path
 		if err := w.walk(ctx, path, true); err != nil {
 			return err
 		}
@@ -44,7 +47,7 @@ func (w *walker) walk(ctx context.Context, path string, named bool) error {
 	case err != nil:
 		return cannotRead(path, err)
 	case !info.IsDir():
-		return w.visit(entry{path, info, named})
+		return w.visit(entry{path, info, named, w.root})
 	case slices.ContainsFunc(w.folders, func(open fs.FileInfo) bool { return os.SameFile(open, info) }):
 		return nil // a link back to a folder that is being read
 	}

@@ -70,7 +70,7 @@ func explainJSON(tape *tape, err error, line, number int) error {
 	case errors.Is(err, errLong):
 		err = fmt.Errorf("%w; put so long a text in a file of its own, and records in an array at the top level", err)
 	case wrongType:
-		err = errors.New(`is not a JSON object; a record is like {"text": "..."}`)
+		err = errors.New(`is not a JSON object; write each record as {"name": value, ...}`)
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		err = errors.New("is not valid JSON, as the file ends too soon; fetch or export it again")
 	default:

@@ -106,3 +106,6 @@ func at(unit string, number int, err error) error {
 	}
 	return &Fault{fmt.Sprint(unit, " ", number), err}
 }
+
+// AtRow is AtLine for Parquet.
+func AtRow(row int, err error) error { return at("row", row, err) }

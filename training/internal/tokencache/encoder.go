@@ -6,12 +6,9 @@ import (
 	"fmt"
 	"hash"
 	"io"
-	"runtime"
 	"slices"
 	"strings"
 	"unicode/utf8"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/text/bpe"
@@ -22,8 +19,6 @@ import (
 const (
 	batchBytes    = 128 << 10
 	batchSegments = 4096
-	// One goroutine reads and writes, and cannot keep more workers busy.
-	mostWorkers = 8
 )
 
 // A segment is text whose ids do not depend on its neighbours.
@@ -39,20 +34,21 @@ type batch struct {
 	segments []segment
 	bytes    int
 
-	done    chan struct{}
 	ids     []int32
 	packed  []byte
 	highest int32
-	err     error
+	markers Markers
 }
 
 // An encoder gathers pieces into batches, encodes those in parallel and writes them in order.
 type encoder struct {
-	tok              *tokenizer.Tokenizer
-	opening, between []int32
-	out              io.Writer
-	hash             hash.Hash
-	layout           layout
+	*pipeline
+	tok                *tokenizer.Tokenizer
+	parse              bool
+	opening, separator []int32
+	out                io.Writer
+	hash               hash.Hash
+	layout             layout
 
 	untilHeldOut int64 // bytes
 	part         int
@@ -63,23 +59,38 @@ type encoder struct {
 	openBytes int
 
 	filling *batch
-	queue   []*batch
-	workers errgroup.Group
+	tail    string // of the last piece
 }
 
-func newEncoder(out io.Writer, tok *tokenizer.Tokenizer, separator []int32, trainingBytes int64) (*encoder, error) {
+func newEncoder(out io.Writer, tok *tokenizer.Tokenizer, separator []int32, parse bool, trainingBytes int64) (*encoder, error) {
 	opening, err := tok.EncodePrompt("")
 	width := widthFor(int(slices.Max(append([]int32{int32(tok.Size() - 1)}, separator...))) + 1) // a model may bring the separator
 	if slices.Equal(separator, opening) {
 		separator = nil
 	}
-	e := &encoder{
-		tok: tok, opening: opening, between: slices.Concat(separator, opening), out: out, hash: sha256.New(),
-		layout: layout{Width: width}, untilHeldOut: trainingBytes,
-		filling: &batch{},
+	return &encoder{
+		pipeline: newPipeline(), tok: tok, parse: parse, opening: opening, separator: separator, out: out, hash: sha256.New(),
+		layout: layout{Width: width}, untilHeldOut: trainingBytes, filling: &batch{},
+	}, err
+}
+
+// prefix is what goes before a document, less what the text itself spells.
+func (e *encoder) prefix(text string) []int32 {
+	spelt := func(ids []int32, text string, at func(string, string) bool) bool {
+		if !e.parse || len(ids) != 1 {
+			return false
+		}
+		token, ok := e.tok.Token(ids[0])
+		return ok && at(text, token)
 	}
-	e.workers.SetLimit(min(runtime.GOMAXPROCS(0), mostWorkers))
-	return e, err
+	var ids []int32
+	if e.partStarted && !spelt(e.separator, strings.TrimRight(e.tail, "\n"), strings.HasSuffix) {
+		ids = e.separator
+	}
+	if !spelt(e.opening, text, strings.HasPrefix) {
+		ids = slices.Concat(ids, e.opening)
+	}
+	return ids
 }
 
 // add takes the text's next piece, and divides the one in which the held-out part starts.
@@ -111,11 +122,9 @@ func (e *encoder) addToPart(piece corpus.Piece) error {
 	e.layout.Parts[e.part].PredictedBytes += int64(len(text))
 	if piece.First {
 		e.closeSegment()
-		e.open = segment{prefix: e.between, source: piece.Source}
-		if !e.partStarted {
-			e.open.prefix, e.partStarted = e.opening, true
-		}
+		e.open, e.partStarted = segment{prefix: e.prefix(text), source: piece.Source}, true
 	}
+	e.tail = text
 	if e.openBytes+len(text) >= batchBytes {
 		if cut := (*bpe.Tokenizer)(e.tok).LastCut(text); cut > 0 {
 			e.openText, text = append(e.openText, text[:cut]), text[cut:]
@@ -140,29 +149,24 @@ func (e *encoder) closeSegment() {
 	}
 }
 
-// submit starts on the batch being filled, and writes old ones until few enough are left.
 func (e *encoder) submit() error {
 	b := e.filling
-	b.done = make(chan struct{})
-	e.filling, e.queue = &batch{part: e.part}, append(e.queue, b)
-	e.workers.Go(func() error {
-		defer close(b.done)
-		b.err = b.encode(e.tok, e.layout.Width)
-		return b.err
-	})
-	if b.bytes > 64*batchBytes { // uncut documents must not pile up
-		return e.drain(0)
-	}
-	return e.drain(2 * mostWorkers)
+	e.filling = &batch{part: e.part}
+	width := e.layout.Width
+	return e.pipeline.submit(b.bytes, func() error { return b.encode(e.tok, e.parse, width) }, func() error { return e.write(b) })
 }
 
-func (b *batch) encode(tok *tokenizer.Tokenizer, width int) error {
+func (b *batch) encode(tok *tokenizer.Tokenizer, parse bool, width int) error {
+	encode := tok.EncodePlain
+	if parse {
+		encode = tok.Encode
+	}
 	for _, s := range b.segments {
-		ids, err := tok.EncodePlain(s.text)
+		ids, err := encode(s.text)
 		if err != nil {
 			return fmt.Errorf("%s: %w", s.source, err)
 		}
-		if len(b.ids)+len(s.prefix) == 0 {
+		if b.markers.find(tok, s.text, s.source); len(b.ids)+len(s.prefix) == 0 {
 			b.ids = ids
 		} else {
 			b.ids = append(append(b.ids, s.prefix...), ids...)
@@ -174,25 +178,17 @@ func (b *batch) encode(tok *tokenizer.Tokenizer, width int) error {
 	return nil
 }
 
-func (e *encoder) drain(keep int) error {
-	for len(e.queue) > keep {
-		b := e.queue[0]
-		e.queue = slices.Delete(e.queue, 0, 1)
-		if <-b.done; b.err != nil {
-			return b.err
-		}
-		part := &e.layout.Parts[b.part]
-		if part.Tokens == 0 && len(b.ids) > 0 && len(e.opening) == 0 {
-			first, _ := e.tok.Token(b.ids[0])
-			part.PredictedBytes -= int64(len(first))
-		}
-		part.Tokens, e.layout.Highest = part.Tokens+int64(len(b.ids)), max(e.layout.Highest, b.highest)
-		e.hash.Write(dtype.Bytes(b.ids))
-		if _, err := e.out.Write(b.packed); err != nil {
-			return err
-		}
+func (e *encoder) write(b *batch) error {
+	part := &e.layout.Parts[b.part]
+	if part.Tokens == 0 && len(b.ids) > 0 && len(e.opening) == 0 {
+		first, _ := e.tok.Token(b.ids[0])
+		part.PredictedBytes -= int64(len(first))
 	}
-	return nil
+	part.Tokens, e.layout.Highest = part.Tokens+int64(len(b.ids)), max(e.layout.Highest, b.highest)
+	e.layout.Markers.add(b.markers)
+	e.hash.Write(dtype.Bytes(b.ids))
+	_, err := e.out.Write(b.packed)
+	return err
 }
 
 func (e *encoder) finish() (layout, error) {

@@ -18,10 +18,10 @@ import (
 
 // format ends every entry and is part of every key. Raise its number whenever the
 // layout changes, or the same files would give another text, tokenizer or ids.
-const format = "minigpt-cache-1\n"
+const format = "minigpt-cache-2\n"
 
 // An entry's file is data, a JSON description, and a footer: the length of the data,
-// the description's checksum and the format.
+// the checksum of both and the format.
 const (
 	entryFile   = "entry"
 	footerBytes = 8 + 4 + len(format)
@@ -63,7 +63,7 @@ func (k key) store(fill func(io.Writer) (any, error)) error {
 			return err
 		}
 		footer := binary.LittleEndian.AppendUint64(nil, data.n)
-		footer = binary.LittleEndian.AppendUint32(footer, crc32.ChecksumIEEE(encoded))
+		footer = binary.LittleEndian.AppendUint32(footer, crc32.Update(data.sum, crc32.IEEETable, encoded))
 		_, err = w.Write(append(append(encoded, footer...), format...))
 		return err
 	})
@@ -76,12 +76,13 @@ func (k key) store(fill func(io.Writer) (any, error)) error {
 type countingWriter struct {
 	w   io.Writer
 	n   uint64
+	sum uint32
 	err error
 }
 
 func (c *countingWriter) Write(p []byte) (n int, err error) {
 	n, c.err = c.w.Write(p)
-	c.n += uint64(n)
+	c.n, c.sum = c.n+uint64(n), crc32.Update(c.sum, crc32.IEEETable, p[:n])
 	return n, c.err
 }
 
@@ -100,7 +101,7 @@ func (k key) open(description any) (data []byte, release func(), ok bool) {
 		return nil, nil, false
 	}
 	release = func() { _ = mapping.Unmap() }
-	if data, ok = parseEntry(mapping, description); !ok {
+	if data, ok = parseEntry(file, mapping, description); !ok {
 		release()
 		return nil, nil, false
 	}
@@ -108,13 +109,15 @@ func (k key) open(description any) (data []byte, release func(), ok bool) {
 	return data, release, true
 }
 
-func parseEntry(file []byte, description any) (data []byte, ok bool) {
-	if len(file) < footerBytes {
+func parseEntry(file io.Reader, mapping []byte, description any) (data []byte, ok bool) {
+	if len(mapping) < footerBytes {
 		return nil, false
 	}
-	body, footer := file[:len(file)-footerBytes], file[len(file)-footerBytes:]
-	length := binary.LittleEndian.Uint64(footer)
-	if string(footer[12:]) != format || length > uint64(len(body)) || binary.LittleEndian.Uint32(footer[8:]) != crc32.ChecksumIEEE(body[length:]) {
+	body, footer := mapping[:len(mapping)-footerBytes], mapping[len(mapping)-footerBytes:]
+	length, sum := binary.LittleEndian.Uint64(footer), crc32.NewIEEE()
+	// Reading the file, and not the mapping, keeps its pages out of the process's memory.
+	_, err := io.CopyBuffer(sum, io.LimitReader(file, int64(len(body))), make([]byte, min(len(mapping), 256<<10)))
+	if err != nil || string(footer[12:]) != format || length > uint64(len(body)) || binary.LittleEndian.Uint32(footer[8:]) != sum.Sum32() {
 		return nil, false
 	}
 	return body[:length], json.Unmarshal(body[length:], description) == nil

@@ -76,6 +76,9 @@ func (t *Text) ensure(ctx context.Context, k key, found func() bool, fill func(i
 	if found() {
 		return nil
 	}
+	if _, err := os.Stat(k.file()); err == nil {
+		t.progress(fmt.Sprintf("The token cache's %s is damaged, and is being made again.", k.file()), 0, 0)
+	}
 	sweep(k.root)
 	// Where locks bind one host alone, another takes the partial file for a leftover.
 	for retries := 2; ; retries-- {
@@ -102,7 +105,7 @@ func (t *Text) lock(ctx context.Context, k key) (unlock func(), err error) {
 	if err := k.makeDir(); err != nil {
 		return nil, err
 	}
-	if t.follower {
+	if t.Follower {
 		time.Sleep(500 * time.Millisecond)
 	}
 	lock := lockOf(k.dir())

@@ -27,11 +27,10 @@ type Progress func(stage string, done, total int64)
 
 // Text is a corpus that has been read through, now or by an earlier run.
 type Text struct {
-	corpus.Corpus
-	files    *corpus.Text
-	sample   *corpus.Sample // nil unless the files have just been read
-	progress Progress
-	follower bool
+	corpus.Summary
+	Options
+	files  *corpus.Text
+	sample *corpus.Sample // nil unless the files have just been read
 }
 
 // Options say how to [Read].
@@ -40,15 +39,20 @@ type Options struct {
 	Sampled bool
 	// Follower lets another process be the one that prepares, as this one shows no progress.
 	Follower bool
-	Progress Progress
+	// ParseSpecial turns the text of special tokens into those tokens.
+	ParseSpecial bool
+	Progress     Progress
+}
+
+func (t *Text) progress(stage string, done, total int64) {
+	if t.Progress != nil {
+		t.Progress(stage, done, total)
+	}
 }
 
 // Read summarises files, and closes them when it fails or the result is closed.
 func Read(ctx context.Context, files *corpus.Text, options Options) (*Text, error) {
-	t := &Text{files: files, progress: options.Progress, follower: options.Follower}
-	if t.progress == nil {
-		t.progress = func(string, int64, int64) {}
-	}
+	t := &Text{Options: options, files: files}
 	if err := t.summarise(ctx, options.Sampled); err != nil {
 		t.Close()
 		return nil, err
@@ -66,7 +70,7 @@ func (t *Text) summaryKey() key { return newKey("text", t.files.Stamp) }
 
 func (t *Text) summarise(ctx context.Context, sampled bool) (err error) {
 	if t.files.Stamp == "" {
-		t.Corpus, err = t.survey(ctx, sampled)
+		t.Summary, err = t.files.Scan(ctx, t.survey(sampled))
 		return err
 	}
 	k, large := t.summaryKey(), t.files.StoredBytes >= leastKept
@@ -74,7 +78,7 @@ func (t *Text) summarise(ctx context.Context, sampled bool) (err error) {
 		return nil
 	}
 	if large {
-		// Conversations need no cache, and for text the next stage reports a broken one.
+		// The next stage reports a broken cache.
 		if unlock, err := t.lock(ctx, k); err == nil {
 			defer unlock()
 		}
@@ -85,10 +89,10 @@ func (t *Text) summarise(ctx context.Context, sampled bool) (err error) {
 	if large || t.files.StoredBytes >= leastKept/16 { // it may unpack to a large text
 		t.files.Settle()
 	}
-	if t.Corpus, err = t.survey(ctx, sampled); err != nil {
+	if t.Summary, err = t.files.Scan(ctx, t.survey(sampled)); err != nil {
 		return err
 	}
-	if len(t.Conversations) == 0 && (large || t.isKept()) {
+	if large || t.isKept() {
 		_ = k.store(func(io.Writer) (any, error) { return t.Summary, nil }) // likewise
 	}
 	return nil
@@ -96,26 +100,27 @@ func (t *Text) summarise(ctx context.Context, sampled bool) (err error) {
 
 func (t *Text) isKept() bool { return t.Bytes >= leastKept }
 
-func (t *Text) survey(ctx context.Context, sampled bool) (corpus.Corpus, error) {
-	visit := func(corpus.Piece) error { return nil }
+func (t *Text) survey(sampled bool) corpus.Visitor {
+	visit := corpus.Visitor{Progress: t.stage("reading")}
 	if sampled {
-		t.sample = corpus.NewSample(corpus.SampleBytes)
-		visit = t.sample.Add
+		sample := corpus.NewSample(corpus.SampleBytes)
+		t.sample, visit.Piece, visit.Conversation = sample, sample.Add, sample.AddConversation
 	}
-	return t.files.Scan(ctx, visit, t.stage("reading"))
+	return visit
 }
 
 func (t *Text) stage(name string) func(done int64) {
 	return func(done int64) { t.progress(name, done, max(t.files.StoredBytes, 1)) }
 }
 
-// checkUnchanged keeps one text's results from being stored under another's fingerprint.
-func (t *Text) checkUnchanged(again corpus.Corpus) error {
-	if again.Fingerprint == t.Fingerprint {
-		return nil
+// rescan keeps one text's results from being stored under another's fingerprint.
+func (t *Text) rescan(ctx context.Context, visit corpus.Visitor) error {
+	again, err := t.files.Scan(ctx, visit)
+	if err != nil || again.Fingerprint == t.Fingerprint {
+		return err
 	}
 	t.summaryKey().forget()
-	return errChanged
+	return fmt.Errorf("the data changed while it was being read%s; try again once nothing is writing to it", t.Manifest.Changes(again.Manifest))
 }
 
 // Tokenizer returns one of up to size tokens that has learnt from a sample of the
@@ -125,7 +130,7 @@ func (t *Text) Tokenizer(ctx context.Context, size int, heldOutLimit int64) (*to
 	if !t.isKept() {
 		return t.learn(ctx, size, heldOutLimit)
 	}
-	k := newKey("tokenizer", t.Fingerprint, size, heldOutLimit)
+	k := newKey("tokenizer", t.Fingerprint, size, heldOutLimit, t.ParseSpecial)
 	var definition string
 	err := t.ensure(ctx, k, func() bool { return k.load(&definition) }, func(io.Writer) (any, error) {
 		learned, err := t.learn(ctx, size, heldOutLimit)
@@ -143,11 +148,7 @@ func (t *Text) Tokenizer(ctx context.Context, size int, heldOutLimit int64) (*to
 
 func (t *Text) learn(ctx context.Context, size int, heldOutLimit int64) (*tokenizer.Tokenizer, error) {
 	if t.sample == nil {
-		again, err := t.survey(ctx, true)
-		if err == nil {
-			err = t.checkUnchanged(again)
-		}
-		if err != nil {
+		if err := t.rescan(ctx, t.survey(true)); err != nil {
 			return nil, err
 		}
 	}
@@ -159,6 +160,9 @@ func (t *Text) learn(ctx context.Context, size int, heldOutLimit int64) (*tokeni
 		}
 		t.progress(fmt.Sprintf("Learning a tokenizer from %s of the text.", human.Bytes(bytes)), 0, 0)
 		defer runtime.GC() // or tokenizing would pile its garbage on what learning leaves
+	}
+	if t.ParseSpecial {
+		documents = bpe.SplitAtEndOfText(documents)
 	}
 	return tokenizer.Train(ctx, documents, tokenizer.TrainOptions{VocabularySize: size})
 }

@@ -170,7 +170,11 @@ func TestOnlyWhatChangedIsPreparedAgain(t *testing.T) {
 
 	entry := must(filepath.Glob(filepath.Join(root, "tokens-*", entryFile)))[0]
 	check(t, os.Truncate(entry, must(os.Stat(entry)).Size()-2))
-	expect("a truncation", 300, "t", true)
+	expect("a truncation", 300, "Tt", true) // T for the sentence that blames the cache
+	damaged := must(os.ReadFile(entry))
+	damaged[len(damaged)/2] ^= 1
+	check(t, os.WriteFile(entry, damaged, 0o666))
+	expect("a changed bit", 300, "Tt", true)
 	expect("a new vocabulary size", 301, "rLt", false)
 
 	modified := must(os.Stat(path)).ModTime()
@@ -212,7 +216,7 @@ func TestWaitingCanBeCancelled(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	var built atomic.Bool
-	err := (&Text{progress: func(string, int64, int64) { cancel() }}).ensure(ctx, k, built.Load, func(io.Writer) (any, error) { built.Store(true); return 0, nil })
+	err := (&Text{Options: Options{Progress: func(string, int64, int64) { cancel() }}}).ensure(ctx, k, built.Load, func(io.Writer) (any, error) { built.Store(true); return 0, nil })
 	if !errors.Is(err, context.Canceled) || built.Load() {
 		t.Errorf("got %v", err)
 	}
@@ -231,7 +235,7 @@ func TestAnUnfinishedPreparationLeavesNothing(t *testing.T) {
 		t.Errorf("cancelled: %v", err)
 	}
 	check(t, os.WriteFile(path, []byte("another text"), 0o666))
-	if _, err := text.Tokens(t.Context(), toy, nil, 0); !errors.Is(err, errChanged) {
+	if _, err := text.Tokens(t.Context(), toy, nil, 0); err == nil || !strings.Contains(err.Error(), "while it was being read (a.txt has changed)") {
 		t.Errorf("changed between the passes: %v", err)
 	}
 	if left := must(filepath.Glob(filepath.Join(root, "tokens-*", "*"))); len(left) != 1 || filepath.Base(left[0]) != lockFile {

@@ -3,24 +3,23 @@ package tokencache
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
 
 	"github.com/minigpt-go/minigpt/internal/base/human"
 	"github.com/minigpt-go/minigpt/internal/text/bpe"
+	"github.com/minigpt-go/minigpt/internal/text/corpus"
 	"github.com/minigpt-go/minigpt/tokenizer"
 )
-
-var errChanged = errors.New("the data changed while it was being read; try again once nothing is writing to it")
 
 // Tokens is a text as ids. Close it after use.
 type Tokens struct {
 	Training, HeldOut Stream
 	// Hash covers both streams' ids, as little-endian int32, and nothing else.
-	Hash    string
-	Highest int32
+	Hash     string
+	Highest  int32
+	Warnings []string
 
 	release func()
 }
@@ -46,6 +45,7 @@ type layout struct {
 	Parts   [2]partLayout // the training part, then the held-out one
 	Hash    string
 	Highest int32
+	Markers Markers
 }
 
 type partLayout struct{ Tokens, PredictedBytes int64 }
@@ -64,44 +64,48 @@ func (l layout) over(data []byte, release func()) *Tokens {
 // bytes, up to heldOutLimit, is encoded apart.
 func (t *Text) Tokens(ctx context.Context, tok *tokenizer.Tokenizer, separator []int32, heldOutLimit int64) (*Tokens, error) {
 	var l layout
-	encode := func(w io.Writer) (_ any, err error) {
+	k := func() key {
+		return newKey("tokens", t.Fingerprint, (*bpe.Tokenizer)(tok).Definition(), separator, heldOutLimit, t.ParseSpecial)
+	}
+	data, release, err := t.obtain(ctx, k, &l, func(w io.Writer) (_ any, err error) {
 		l, err = t.encode(ctx, w, tok, separator, heldOutLimit)
 		return l, err
-	}
-	if !t.isKept() {
-		var data bytes.Buffer
-		if _, err := encode(&data); err != nil {
-			return nil, err
-		}
-		return l.over(data.Bytes(), nil), nil
-	}
-	k := newKey("tokens", t.Fingerprint, (*bpe.Tokenizer)(tok).Definition(), separator, heldOutLimit)
-	var tokens *Tokens
-	found := func() bool {
-		data, release, ok := k.open(&l)
-		if ok {
-			tokens = l.over(data, release)
-		}
-		return ok
-	}
-	if err := t.ensure(ctx, k, found, encode); err != nil {
+	})
+	if err != nil {
 		return nil, err
 	}
-	t.progress(fmt.Sprintf("Cache: the tokens are in %s, which holds %s in all", k.root, human.Bytes(totalSize(k.root))), 0, 0)
+	tokens := l.over(data, release)
+	tokens.Warnings = l.Markers.warnings(t.ParseSpecial)
 	return tokens, nil
 }
 
+// obtain returns what fill writes: in memory for a small text, and otherwise mapped from the
+// cache, with its description.
+func (t *Text) obtain(ctx context.Context, keyOf func() key, description any, fill func(io.Writer) (any, error)) (data []byte, release func(), err error) {
+	if !t.isKept() {
+		var buffer bytes.Buffer
+		_, err := fill(&buffer)
+		return buffer.Bytes(), nil, err
+	}
+	k := keyOf()
+	found := func() (ok bool) {
+		data, release, ok = k.open(description)
+		return ok
+	}
+	if err := t.ensure(ctx, k, found, fill); err != nil {
+		return nil, nil, err
+	}
+	t.progress(fmt.Sprintf("Cache: the tokens are in %s, which holds %s in all", k.root, human.Bytes(totalSize(k.root))), 0, 0)
+	return data, release, nil
+}
+
 func (t *Text) encode(ctx context.Context, w io.Writer, tok *tokenizer.Tokenizer, separator []int32, heldOutLimit int64) (layout, error) {
-	e, err := newEncoder(w, tok, separator, t.TrainingBytes(heldOutLimit))
+	e, err := newEncoder(w, tok, separator, t.ParseSpecial, t.TrainingBytes(heldOutLimit))
 	if err != nil {
 		return layout{}, err
 	}
-	defer func() { _ = e.workers.Wait() }() // drain reports errors in the order of the text
-	again, err := t.files.Scan(ctx, e.add, t.stage("tokenizing"))
-	if err == nil {
-		err = t.checkUnchanged(again)
-	}
-	if err != nil {
+	defer e.stop()
+	if err := t.rescan(ctx, corpus.Visitor{Piece: e.add, Progress: t.stage("tokenizing")}); err != nil {
 		return layout{}, err
 	}
 	return e.finish()

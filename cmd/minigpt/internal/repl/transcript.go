@@ -68,7 +68,7 @@ func (s *Session) save(_ context.Context, argument string) error {
 	if _, err := readTranscript(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%w; it was left alone, so choose another name", err)
 	}
-	err = atomicfile.Write(path, func(w io.Writer) error {
+	err = atomicfile.WriteThrough(path, func(w io.Writer) error {
 		encoder := textfile.NewJSONEncoder(w)
 		encoder.SetIndent("", "  ")
 		return encoder.Encode(s.transcript())

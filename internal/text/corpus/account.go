@@ -1,0 +1,123 @@
+package corpus
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/minigpt-go/minigpt/internal/base/human"
+	"github.com/minigpt-go/minigpt/internal/text/records"
+)
+
+// An account is what a scan has understood, to be told to the user.
+type account struct {
+	readings []*reading
+	// skipped are binary files; shapeless are named as records and hold none; misnamed are the reverse.
+	skipped, shapeless, misnamed files
+	shapelessBytes               int64
+	shapelessCause               error // of the first
+}
+
+// A reading counts the records of one shape, or the plain text files.
+type reading struct {
+	shape, description string
+	count              int
+	warning            string
+}
+
+type files struct {
+	count int
+	first string
+}
+
+func (f *files) add(first string) {
+	if f.count++; f.count == 1 {
+		f.first = first
+	}
+}
+
+func (f files) describe(noun string) string {
+	if f.count == 1 {
+		return fmt.Sprintf("1 %s (%s)", noun, f.first)
+	}
+	return fmt.Sprintf("%s (the first: %s)", human.Plural(f.count, noun), f.first)
+}
+
+// count returns the reading if this is its first.
+func (a *account) count(shape string) *reading {
+	if i := slices.IndexFunc(a.readings, func(r *reading) bool { return r.shape == shape }); i >= 0 {
+		a.readings[i].count++
+		return nil
+	}
+	a.readings = append(a.readings, &reading{shape: shape, count: 1})
+	return a.readings[len(a.readings)-1]
+}
+
+func excerpt(text string) string {
+	const most = 48
+	if start := fmt.Sprintf("%.*s", most, text); start != text {
+		return fmt.Sprintf("%q…", start)
+	}
+	return fmt.Sprintf("%q", text)
+}
+
+func (a *account) addFile(path, start string) {
+	if first := a.count(""); first != nil {
+		first.description = fmt.Sprintf("read as plain text\nFirst: %s: %s", path, excerpt(start))
+	}
+}
+
+func (a *account) addRecord(shapes records.Shapes, r records.Record, item records.Item, source Source) {
+	first := a.count(item.Shape)
+	if first == nil {
+		return
+	}
+	kind, start := "documents", excerpt(item.Text)
+	if item.Messages != nil {
+		var turns []string
+		for _, m := range item.Messages[:min(len(item.Messages), 3)] {
+			turns = append(turns, m.Role+" "+excerpt(m.Content))
+		}
+		kind, start = "conversations", strings.Join(turns, ", ")
+	}
+	used, ignored := shapes.Fields(r)
+	first.description = fmt.Sprintf("read as %s from %s", kind, records.ListNames(used))
+	if len(ignored) > 0 {
+		first.description += ", leaving out " + records.ListNames(ignored)
+	}
+	first.description += fmt.Sprintf("\nFirst: %s: %s", source, start)
+	if item.Messages == nil && shapes.TextField == "" && (records.Shapes{}).Known(ignored) {
+		first.warning = fmt.Sprintf("%s also has the fields of a conversation, but its %q is read; pass --conversations to read those instead", source, used[0])
+	}
+}
+
+func (a *account) understood() (lines []string) {
+	for _, r := range a.readings {
+		counted := human.Plural(r.count, "file")
+		if r.shape != "" {
+			counted = human.Plural(r.count, r.shape+" record")
+		}
+		summary, first, _ := strings.Cut(r.description, "\n")
+		lines = append(lines, fmt.Sprintf("Data:  %s, %s", counted, summary), first)
+	}
+	return lines
+}
+
+func (a *account) warnings() (lines []string) {
+	if a.skipped.count > 0 {
+		lines = append(lines, "skipped "+a.skipped.describe("binary file"))
+	}
+	if a.shapeless.count > 0 {
+		lines = append(lines, "found no records in "+a.shapeless.describe("JSON or CSV file")+", so read that as plain text")
+	}
+	if a.misnamed.count > 0 {
+		lines = append(lines, a.misnamed.describe("file")+" seems to hold records, but is read as plain text; "+
+			"name it .jsonl, .csv or .tsv and give it known fields, or pass --raw if text is meant")
+	}
+	for _, r := range a.readings {
+		if r.warning != "" {
+			lines = append(lines, r.warning)
+		}
+	}
+	return lines
+}

@@ -1,0 +1,105 @@
+package corpus
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/minigpt-go/minigpt/internal/text/records"
+)
+
+// A container is how a file of text holds its records.
+type container uint8
+
+const (
+	noRecords container = iota
+	jsonRecords
+	tableRecords
+)
+
+// containerByName goes by the last extension that names one, so a.jsonl.1 is JSON.
+func containerByName(path string) container {
+	for _, ext := range slices.Backward(strings.Split(strings.ToLower(filepath.Base(path)), ".")[1:]) {
+		switch ext {
+		case "json", "jsonl", "ndjson":
+			return jsonRecords
+		case "csv", "tsv":
+			return tableRecords
+		}
+	}
+	return noRecords
+}
+
+func isJSONLines(path string) bool {
+	return extension(path) == ".jsonl" || extension(path) == ".ndjson"
+}
+
+func startsAsJSON(start string) bool {
+	return strings.HasPrefix(strings.TrimLeft(start, " \t\n["), "{")
+}
+
+// containerOf also looks into a file with no extension, since data sets come through pipes.
+func (s *scanner) containerOf(e entry, start string) container {
+	switch named := containerByName(e.path); {
+	case named != noRecords || extension(e.path) != "":
+		return named
+	case startsAsJSON(start):
+		return jsonRecords
+	case e.named && records.IsTable(start, s.shapes):
+		return tableRecords
+	}
+	return noRecords
+}
+
+// mayBeText reports whether a file whose first record failed is to be read as text after all.
+func (s *scanner) mayBeText(e entry, err error) bool {
+	if _, isFault := errors.AsType[*records.Fault](err); !isFault || s.text.options.Version1 || isJSONLines(e.path) {
+		return false
+	}
+	return !e.named || containerByName(e.path) == noRecords && s.shapes.TextField == ""
+}
+
+// looksLikeRecords judges a file that is being read as text.
+func (s *scanner) looksLikeRecords(e entry, start string) bool {
+	if !startsAsJSON(start) {
+		return e.named && records.IsTable(start, s.shapes)
+	}
+	objects, known := 0, false
+	_ = records.ReadJSON(strings.NewReader(start), func(r records.Record, _ int) error {
+		if objects, known = objects+1, s.shapes.Known(r.Names()); known || objects == 2 {
+			return io.EOF
+		}
+		return nil
+	})
+	return known || objects == 2
+}
+
+// isParquet goes by the name, so that a damaged file is not taken for text, or else
+// by the magic number and the start of a page's header.
+func isParquet(path string, head []byte) bool {
+	return extension(path) == ".parquet" || bytes.HasPrefix(head, []byte("PAR1\x15"))
+}
+
+// recordText is a file's text without the byte order marks that joined files have each brought.
+func recordText(start string, rest *blockReader) io.Reader {
+	unread, atLineStart := "", true
+	return readerFunc(func(p []byte) (n int, err error) {
+		for unread == "" {
+			if start == "" {
+				if start, err = rest.next(); err != nil {
+					return 0, err
+				}
+			}
+			if atLineStart {
+				start = strings.TrimPrefix(start, byteOrderMark)
+			}
+			unread, atLineStart, start = strings.ReplaceAll(start, "\n"+byteOrderMark, "\n"), strings.HasSuffix(start, "\n"), ""
+		}
+		n = copy(p, unread)
+		unread = unread[n:]
+		return n, nil
+	})
+}

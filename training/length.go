@@ -1,0 +1,85 @@
+package training
+
+import (
+	"errors"
+	"math"
+	"slices"
+
+	"github.com/minigpt-go/minigpt/internal/base/human"
+)
+
+// chosenKeys remembers what the user has set, since the rest follows the length of the run.
+type chosenKeys struct{ steps, warmup, evalEvery bool }
+
+// followSettings fits the warm-up to one layer of settings, which has changed before into c.
+func (c Config) followSettings(before Config, settings []setting) (Config, error) {
+	sets := func(key string) bool {
+		return slices.ContainsFunc(settings, func(s setting) bool { return s.key == key })
+	}
+	switch {
+	case sets("epochs") && c.Epochs == 0:
+		return Config{}, errors.New("epochs must be above 0; leave it out to count in steps")
+	case sets("steps") && sets("epochs"):
+		return Config{}, errors.New("steps and epochs both give the length of the run; set one of them")
+	case sets("steps"):
+		c.Epochs = 0
+	}
+	c.chosen = chosenKeys{
+		steps:     c.chosen.steps || c.Steps != before.Steps,
+		warmup:    sets("warmup_steps") || c.chosen.warmup && !sets("epochs"),
+		evalEvery: sets("eval_every") || c.chosen.evalEvery,
+	}
+	if !sets("warmup_steps") {
+		c.shortenWarmup(before.Steps)
+	}
+	return c, nil
+}
+
+func (c *Config) shortenWarmup(stepsBefore int) {
+	if 0 < c.Steps && c.Steps < stepsBefore {
+		inProportion := int(float64(c.WarmupSteps) * float64(c.Steps) / float64(stepsBefore))
+		c.WarmupSteps = min(c.WarmupSteps, max(c.Steps/10, inProportion))
+	}
+}
+
+// settled ends the loading of a config, unless its length is still open.
+func (c Config) settled() Config {
+	if c.Epochs > 0 {
+		return c
+	}
+	return c.withValidations()
+}
+
+// withValidations gives a short run several.
+func (c Config) withValidations() Config {
+	const wanted, leastApart = 4, 10
+	if c.chosen.steps && !c.chosen.evalEvery {
+		c.EvalEvery = min(c.EvalEvery, max(ceilDiv(c.Steps, wanted), leastApart))
+	}
+	c.chosen = chosenKeys{}
+	return c
+}
+
+// withEpochsAs turns Epochs into that many steps.
+func (c Config) withEpochsAs(steps int) Config {
+	before := c.Steps
+	if c.Steps, c.chosen.steps = steps, steps != before; !c.chosen.warmup {
+		c.shortenWarmup(before)
+	}
+	return c.withValidations()
+}
+
+// forData fixes the length of a run whose data makes this many sequences.
+func (c Config) forData(sequences int) (Config, error) {
+	if c.Epochs == 0 {
+		return c, nil
+	}
+	steps := math.Ceil(c.Epochs*float64(sequences)/float64(c.BatchSize) - 1e-9)
+	if steps > maxSteps {
+		return c, badOption("%v epochs would take over %s steps; ask for fewer", c.Epochs, human.Count(maxSteps))
+	}
+	if c = c.withEpochsAs(max(int(steps), 1)); c.WarmupSteps > c.Steps {
+		return c, badOption("warmup_steps is %d, but %v epochs are only %d steps; lower it", c.WarmupSteps, c.Epochs, c.Steps)
+	}
+	return c, nil
+}

@@ -14,7 +14,7 @@ import (
 func untilAskedToStop() context.Context {
 	ctx := context.Background()
 	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
-		ctx, _ = signal.NotifyContext(ctx, syscall.SIGHUP) //nolint:govet // it lasts as long as the process
+		ctx, _ = signal.NotifyContext(ctx, syscall.SIGHUP) // it lasts as long as the process
 	}
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)

@@ -1,4 +1,4 @@
-"""Measure the preparation of large corpora: time, peak heap, a second start, and recovery from kill -9.
+"""Measure the preparation of large corpora: time, peak memory, a second start, and recovery from kill -9.
 
 Usage: python scripts/bench/corpus.py MINIGPT [--megabytes 200 2000] [--format txt] [-- TRAIN FLAGS]
 
@@ -61,24 +61,26 @@ def write_corpus(path: Path, megabytes: int, alpaca: bool) -> None:
 
 
 def train(command: list[str], cache: Path, kill: bool = False) -> tuple[float, int, str]:
-    """Return the seconds until the run starts, its peak heap in MB, and its validation loss."""
-    # The collector's trace gives the heap at each collection, when it is largest.
-    environment = os.environ | {"MINIGPT_CACHE": str(cache), "GODEBUG": "gctrace=1"}
-    began, started, lines = time.monotonic(), 0.0, []
+    """Return the seconds until the run starts, its peak resident memory until then in MB, and its validation loss."""
+    environment = os.environ | {"MINIGPT_CACHE": str(cache)}
+    began, started, peak, lines = time.monotonic(), 0.0, 0, []
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as run:
         assert run.stdout
+        while kill and run.poll() is None:
+            if any(file.stat().st_size > 10**7 for file in cache.glob("*/tokens-*/.*partial")):
+                run.kill()
+                return 0, 0, ""
+            time.sleep(0.02)
         for line in run.stdout:
             lines.append(line)
             if "Run: " in line:
                 started = time.monotonic() - began
-            if kill and any(file.stat().st_size > 10**7 for file in cache.glob("*/tokens-*/.*partial")):
-                run.kill()
-                return 0, 0, ""
+                status = Path(f"/proc/{run.pid}/status").read_text()
+                peak = int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) * 1024 // 10**6
     output = "".join(lines)
     if run.returncode or kill:
         raise SystemExit(f"the run failed, or ended before it was killed:\n{output[-2000:]}")
-    heap = max(int(size) for size in re.findall(r"\d+->(\d+)->\d+ MB", output)) * 2**20 // 10**6
-    return started, heap, re.findall(r'"val_loss":([\d.]+)', output)[-1]
+    return started, peak, re.findall(r'"val_loss":([\d.]+)', output)[-1]
 
 
 def main() -> None:
@@ -95,11 +97,11 @@ def main() -> None:
             write_corpus(data, megabytes, args.alpaca)
             command = [args.minigpt, "train", "--data", str(data), "--out", f"{folder}/run", "--overwrite", "--json"]
             command += ["--steps", "20", "--set", "eval_every=0", *args.flags]
-            first, heap, loss = train(command, cache)
+            first, memory, loss = train(command, cache)
             size = sum(file.stat().st_size for file in cache.glob("*/*/entry")) // 10**6
-            second, second_heap, second_loss = train(command, cache)
-            print(f"{megabytes} MB: prepared in {first:.1f} s with {heap} MB of heap, into {size} MB of cache;")
-            print(f"  started again in {second:.2f} s with {second_heap} MB; same loss: {second_loss == loss}")
+            second, second_memory, second_loss = train(command, cache)
+            print(f"{megabytes} MB: prepared in {first:.1f} s with {memory} MB of memory, into {size} MB of cache;")
+            print(f"  started again in {second:.2f} s with {second_memory} MB; same loss: {second_loss == loss}")
             if megabytes == args.megabytes[0]:
                 shutil.rmtree(cache)
                 train(command, cache, kill=True)

@@ -21,7 +21,7 @@ var shardName = regexp.MustCompile(`^model-\d+-of-\d+\.safetensors$`)
 // Save writes model.safetensors, generation_config.json and config.json into
 // dir, each atomically, and creates dir if need be. It replaces the model that is
 // there, shards included, even if that is where m was opened from. The weights
-// keep the type that they have in memory, which must not be int8.
+// keep the type that they have in memory, which must not be quantised.
 func (m *Model) Save(dir string) error {
 	if err := m.checkMade(); err != nil {
 		return err
@@ -31,8 +31,8 @@ func (m *Model) Save(dir string) error {
 	}
 	params := graph.NetworkOf(m).Params
 	typ := graph.NetworkOf(m).WeightType()
-	if !typ.InFiles() {
-		return fmt.Errorf("%v weights exist only in memory and cannot be saved; open the model with auto, f32 or bf16 weights", typ)
+	if typ.Quantised() {
+		return fmt.Errorf("%v weights are quantised and cannot be saved; open the model with auto, f32 or bf16 weights", typ)
 	}
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return fmt.Errorf("cannot make the model's folder: %w", err)

@@ -20,6 +20,15 @@ const (
 	BF16
 	F16
 	Int8
+	// These are GGUF's, under its names. Their rows are whole blocks, and only Q8_0 and Q4_0 can be written.
+	Q8_0
+	Q4_0
+	Q4_1
+	Q5_0
+	Q5_1
+	Q4_K
+	Q5_K
+	Q6_K
 )
 
 // A format stores a matrix as blocks: a panel of them from left to right for each
@@ -41,6 +50,14 @@ var formats = [...]format{
 	BF16: {"bf16", 1, 1, 2, widenBF16, narrowBF16, true, "bf16 (fastest on a GPU)"},
 	F16:  {"f16", 1, 1, 2, widenF16, narrowF16, true, ""},
 	Int8: {"int8", PanelRows, BlockCols, BlockSize, widenInt8, narrowInt8, false, "int8 (CPU only)"},
+	Q8_0: ggufFormat(Q8_0, "q8_0", BlockCols, 34, narrowQ8_0, ""),
+	Q4_0: ggufFormat(Q4_0, "q4_0", BlockCols, 18, narrowQ4_0, ""),
+	Q4_1: ggufFormat(Q4_1, "q4_1", BlockCols, 20, nil, ""),
+	Q5_0: ggufFormat(Q5_0, "q5_0", BlockCols, 22, nil, ""),
+	Q5_1: ggufFormat(Q5_1, "q5_1", BlockCols, 24, nil, ""),
+	Q4_K: ggufFormat(Q4_K, "q4_k", superBlockCols, 144, nil, ""),
+	Q5_K: ggufFormat(Q5_K, "q5_k", superBlockCols, 176, nil, ""),
+	Q6_K: ggufFormat(Q6_K, "q6_k", superBlockCols, 210, nil, ""),
 }
 
 // ParseConversion returns the type that a model's weights are to take, or nil for "auto".
@@ -88,15 +105,17 @@ func (t Type) MatrixSize(rows, cols int) int {
 	return (rows + f.blockRows - 1) / f.blockRows * ((cols + f.blockCols - 1) / f.blockCols) * f.blockBytes
 }
 
-// Decode widens len(dst) elements of src, which need not be aligned. A quantised type needs a [Matrix].
+// Decode widens len(dst) elements of src, which need not be aligned. Int8 needs a [Matrix].
 func (t Type) Decode(dst []float32, src []byte) {
 	switch t { // a call through the table would move a kernel's buffers to the heap
 	case F32:
 		widenF32(dst, src, 0)
 	case BF16:
 		widenBF16(dst, src, 0)
-	default:
+	case F16:
 		widenF16(dst, src, 0)
+	default:
+		t.widenRuns(dst, src)
 	}
 }
 

@@ -4,15 +4,13 @@
 package safetensors
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"slices"
 
-	"github.com/edsrzf/mmap-go"
-
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/base/mapfile"
 )
 
 // Tensor is a named array in row-major order.
@@ -25,39 +23,22 @@ type Tensor struct {
 
 // File is an open file whose header has been checked against its size.
 type File struct {
-	header  *header
-	file    *os.File
-	mapping mmap.MMap
+	header *header
+	file   *mapfile.File
 }
 
 // Open maps the file at path. The caller must close it.
-func Open(path string) (_ *File, err error) {
-	// Opening a named pipe would wait for ever.
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("%s is not a regular file", path)
-	}
-	file, err := openShared(path)
+func Open(path string) (*File, error) {
+	file, err := mapfile.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	defer func() {
-		if err != nil {
-			_ = file.Close()
-		}
-	}()
-	info, err := file.Stat()
+	header, err := readHeader(file, int64(len(file.Data)))
 	if err != nil {
-		return nil, err
-	}
-	header, err := readHeader(file, info.Size())
-	if err != nil {
+		_ = file.Close()
 		return nil, fmt.Errorf("%s is not a valid safetensors file: %w; download or copy it again", path, err)
 	}
-	mapping, err := mmap.MapRegion(file, int(info.Size()), mmap.RDONLY, 0, 0)
-	if err != nil {
-		return nil, fmt.Errorf("cannot map %s into memory: %w", path, err)
-	}
-	return &File{header: header, file: file, mapping: mapping}, nil
+	return &File{header: header, file: file}, nil
 }
 
 // Metadata is the header's free-form part; nil when it has none.
@@ -79,7 +60,7 @@ func (f *File) Tensor(name string) (Tensor, error) {
 			name, f.file.Name(), e.Type)
 	}
 	start, end := f.header.dataStart+e.Offsets[0], f.header.dataStart+e.Offsets[1]
-	return Tensor{Name: name, Type: typ, Shape: slices.Clone(e.Shape), Data: f.mapping[start:end:end]}, nil
+	return Tensor{Name: name, Type: typ, Shape: slices.Clone(e.Shape), Data: f.file.Data[start:end:end]}, nil
 }
 
 // ReadAt copies part of a tensor's data, bypassing the mapping so that the
@@ -97,7 +78,7 @@ func (f *File) ReadAt(name string, dst []byte, offset int) error {
 }
 
 func (f *File) entry(name string) (entry, error) {
-	if f.mapping == nil {
+	if f.file.Data == nil {
 		return entry{}, fmt.Errorf("%s: %w", f.file.Name(), os.ErrClosed)
 	}
 	e, ok := f.header.entries[name]
@@ -108,11 +89,4 @@ func (f *File) entry(name string) (entry, error) {
 }
 
 // Close unmaps the file. A second call does nothing.
-func (f *File) Close() error {
-	if f.mapping == nil {
-		return nil
-	}
-	err := errors.Join(f.mapping.Unmap(), f.file.Close())
-	f.mapping = nil
-	return err
-}
+func (f *File) Close() error { return f.file.Close() }

@@ -12,6 +12,7 @@ import (
 	"unsafe"
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/base/mapfile"
 )
 
 var sample = []Tensor{
@@ -172,7 +173,7 @@ func FuzzRead(f *testing.F) {
 		if err != nil {
 			return
 		}
-		file := &File{header: header, file: os.Stdin, mapping: content[:len(content):len(content)]}
+		file := &File{header: header, file: &mapfile.File{File: os.Stdin, Data: content[:len(content):len(content)]}}
 		for _, name := range file.Names() {
 			if _, readable := header.entries[name].floatType(); !readable {
 				continue

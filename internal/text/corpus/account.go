@@ -12,6 +12,7 @@ import (
 // An account is what a scan has understood, to be told to the user.
 type account struct {
 	readings []*reading
+	blank    int // records
 	// skipped are binary files; shapeless are named as records and hold none; misnamed are the reverse.
 	skipped, shapeless, misnamed files
 	shapelessBytes               int64
@@ -20,9 +21,12 @@ type account struct {
 
 // A reading counts the records of one shape, or the plain text files.
 type reading struct {
-	shape, description string
-	count              int
-	warning            string
+	shape, description, first string
+	// fields are those met, and ignored those of them that are not read.
+	fields  map[string]bool
+	ignored []string
+	count   int
+	warning string
 }
 
 type files struct {
@@ -43,14 +47,25 @@ func (f files) describe(noun string) string {
 	return fmt.Sprintf("%s (the first: %s)", human.Plural(f.count, noun), f.first)
 }
 
-// count returns the reading if this is its first.
 func (a *account) count(shape string) *reading {
-	if i := slices.IndexFunc(a.readings, func(r *reading) bool { return r.shape == shape }); i >= 0 {
-		a.readings[i].count++
-		return nil
+	i := slices.IndexFunc(a.readings, func(r *reading) bool { return r.shape == shape })
+	if i < 0 {
+		i, a.readings = len(a.readings), append(a.readings, &reading{shape: shape, fields: map[string]bool{}})
 	}
-	a.readings = append(a.readings, &reading{shape: shape, count: 1})
-	return a.readings[len(a.readings)-1]
+	a.readings[i].count++
+	return a.readings[i]
+}
+
+func (r *reading) addFields(shapes records.Shapes, record records.Record) {
+	const most = 1000
+	for name := range record {
+		if !r.fields[name] && len(r.fields) < most {
+			r.fields[name] = true
+			if _, ignored := shapes.Fields(record); slices.Contains(ignored, name) {
+				r.ignored = append(r.ignored, name)
+			}
+		}
+	}
 }
 
 func excerpt(text string) string {
@@ -62,14 +77,14 @@ func excerpt(text string) string {
 }
 
 func (a *account) addFile(path, start string) {
-	if first := a.count(""); first != nil {
-		first.description = fmt.Sprintf("read as plain text\nFirst: %s: %s", path, excerpt(start))
+	if first := a.count(""); first.count == 1 {
+		first.description, first.first = "read as plain text", fmt.Sprintf("First: %s: %s", path, excerpt(start))
 	}
 }
 
 func (a *account) addRecord(shapes records.Shapes, r records.Record, item records.Item, source Source) {
 	first := a.count(item.Shape)
-	if first == nil {
+	if first.addFields(shapes, r); first.count > 1 {
 		return
 	}
 	kind, start := "documents", excerpt(item.Text)
@@ -82,10 +97,7 @@ func (a *account) addRecord(shapes records.Shapes, r records.Record, item record
 	}
 	used, ignored := shapes.Fields(r)
 	first.description = fmt.Sprintf("read as %s from %s", kind, records.ListNames(used))
-	if len(ignored) > 0 {
-		first.description += ", leaving out " + records.ListNames(ignored)
-	}
-	first.description += fmt.Sprintf("\nFirst: %s: %s", source, start)
+	first.first = fmt.Sprintf("First: %s: %s", source, start)
 	if item.Messages == nil && shapes.TextField == "" && (records.Shapes{}).Known(ignored) {
 		first.warning = fmt.Sprintf("%s also has the fields of a conversation, but its %q is read; pass --conversations to read those instead", source, used[0])
 	}
@@ -97,8 +109,14 @@ func (a *account) understood() (lines []string) {
 		if r.shape != "" {
 			counted = human.Plural(r.count, r.shape+" record")
 		}
-		summary, first, _ := strings.Cut(r.description, "\n")
-		lines = append(lines, fmt.Sprintf("Data:  %s, %s", counted, summary), first)
+		summary := fmt.Sprintf("Data:  %s, %s", counted, r.description)
+		if slices.Sort(r.ignored); len(r.ignored) > 0 {
+			summary += ", leaving out " + records.ListNames(r.ignored)
+		}
+		lines = append(lines, summary, r.first)
+	}
+	if a.blank > 0 {
+		lines = append(lines, "Data:  "+human.Plural(a.blank, "blank record")+", passed over")
 	}
 	return lines
 }
@@ -108,7 +126,7 @@ func (a *account) warnings() (lines []string) {
 		lines = append(lines, "skipped "+a.skipped.describe("binary file"))
 	}
 	if a.shapeless.count > 0 {
-		lines = append(lines, "found no records in "+a.shapeless.describe("JSON or CSV file")+", so read that as plain text")
+		lines = append(lines, fmt.Sprintf("found no records in %s, so read that as plain text; %.160v", a.shapeless.describe("JSON or CSV file"), a.shapelessCause))
 	}
 	if a.misnamed.count > 0 {
 		lines = append(lines, a.misnamed.describe("file")+" seems to hold records, but is read as plain text; "+

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/minigpt-go/minigpt/internal/text/records"
@@ -20,14 +19,14 @@ const (
 	tableRecords
 )
 
-// containerByName goes by the last extension that names one, so a.jsonl.1 is JSON.
+// containerByName goes by any of the extensions for JSON, and for a table by the last but for a number.
 func containerByName(path string) container {
-	for _, ext := range slices.Backward(strings.Split(strings.ToLower(filepath.Base(path)), ".")[1:]) {
-		switch ext {
-		case "json", "jsonl", "ndjson":
+	if ext := extension(strings.TrimRight(path, ".0123456789")); ext == ".csv" || ext == ".tsv" {
+		return tableRecords
+	}
+	for _, ext := range strings.Split(strings.ToLower(filepath.Base(path)), ".")[1:] {
+		if ext == "json" || ext == "jsonl" || ext == "ndjson" {
 			return jsonRecords
-		case "csv", "tsv":
-			return tableRecords
 		}
 	}
 	return noRecords
@@ -57,6 +56,10 @@ func (s *scanner) containerOf(e entry, start string) container {
 // mayBeText reports whether a file whose first record failed is to be read as text after all.
 func (s *scanner) mayBeText(e entry, err error) bool {
 	if _, isFault := errors.AsType[*records.Fault](err); !isFault || s.text.options.Version1 || isJSONLines(e.path) {
+		return false
+	}
+	// Once the header or the first record has a shape, a fault is that of a data set.
+	if (s.shapeSeen || containerByName(e.path) == tableRecords) && !errors.Is(err, records.ErrUnknownShape) {
 		return false
 	}
 	return !e.named || containerByName(e.path) == noRecords && s.shapes.TextField == ""

@@ -10,7 +10,7 @@ import (
 
 func (s *scanner) scanEntry(e entry) error {
 	before := s.read
-	s.fileSum, s.fileRecords = 0, 0
+	s.fileSum, s.fileRecords, s.shapeSeen = 0, 0, false
 	err := s.scanStored(e)
 	if s.text.pipes[e.path] == nil {
 		s.read = before + e.info.Size() // whatever was passed over

@@ -17,6 +17,7 @@ func TestTablesOfText(t *testing.T) {
 	for name, c := range map[string][]string{
 		"ids.csv":      {"id,text\n1,\"a, \"\"b\"\"\"\n2,\n3, c \n", `a, "b"`, " c "},
 		"single.csv":   {"Tales\n\nText\na, b; c\n\"d\ne\"\ntext\n", "a, b; c", "d\ne", "text"},
+		"spaced.csv":   {"\"a, b\",text\n1, c\n", " c"},
 		"inches.csv":   {"text;id\na 5\" nail;1\nb;2\n", `a 5" nail`, "b"},
 		"unquoted.tsv": {"id\ttext\n1\t\"Hi,\" she said\n2\tb\n", `"Hi," she said`, "b"},
 	} {
@@ -47,6 +48,8 @@ func TestBrokenRecordsNameTheirPlace(t *testing.T) {
 		{"a.json", `{"text": "a"}]`, "is not valid JSON"},
 		{"a.json", `[null]`, "not a JSON object"},
 		{"a.json", `{"question": "a", "answer": ["b"]}`, `"answer" that is not text`},
+		{"a.tsv", "id\ttext\n1\t\"a\n2\tb\n3\t5\"\n", "line 2 starts a quoted cell whose lines each look like a row"},
+		{"a.csv", "prompt,completion\n[{'role': 1}],a\n", "line 2 has messages that are not"},
 		{"a.txt.xz", "\xfd7zXZ\x00\x00", "xz archive; unpack it"},
 		{"a.txt.bz2", "BZh91AY&SY", "bzip2 archive"},
 		{"a.zip", "PK\x03\x04", "zip archive"},
@@ -74,6 +77,10 @@ func TestWhatIsReadAsTextIsSaid(t *testing.T) {
 		}
 	}
 
+	broken := writeFiles(t, map[string]string{"a.txt": strings.Repeat("text ", 99), "b.csv": "id,text\n1,a, b\n"})
+	if _, err := readAll(t.Context(), []string{broken}, Options{}); err == nil || !strings.Contains(err.Error(), "b.csv: line 2") {
+		t.Errorf("a broken shard: %v", err)
+	}
 	shards := []string{writeFiles(t, map[string]string{"a.csv": "id,body\n1,a\n", "b.jsonl": ""})}
 	if _, err := readAll(t.Context(), shards, Options{}); !errors.Is(err, records.ErrUnknownShape) {
 		t.Errorf("a folder of unknown records: %v", err)
@@ -107,5 +114,17 @@ func TestASilentPipeCanBeLeft(t *testing.T) {
 		t.Skip("this system has no /dev/fd")
 	} else if !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestARowTakesTheShapeThatItFills(t *testing.T) {
+	for name, content := range map[string]string{
+		"a.csv":   "text,instruction,output,question,answer,id\n,a,b,,,1\n,,,c,d,2\n,,,,,3\n",
+		"a.jsonl": `{"text": null, "instruction": "a", "output": "b"} {"instruction": "", "output": null, "question": "c", "answer": "d", "id": 1} {"text": ""}`,
+	} {
+		got, err := readChats(t, name, content)
+		if said := fmt.Sprint(got.Understood); err != nil || len(got.Chats) != 2 || !strings.Contains(said, "1 blank record") || !strings.Contains(said, `"id"`) {
+			t.Errorf("%s: got %+v, %v", name, got, err)
+		}
 	}
 }

@@ -36,6 +36,7 @@ type scanner struct {
 
 	fileSum     uint32
 	fileRecords int
+	shapeSeen   bool
 
 	firstDocument, firstConversation Source
 	stopped                          error // an error that is no fault of the file being read
@@ -85,6 +86,7 @@ func (s *scanner) addRecord(r records.Record, source Source) error {
 		s.keepVersion1Fields(r)
 	}
 	item, err := s.shapes.Read(r)
+	s.shapeSeen = true
 	switch {
 	case err != nil && source.Row > 0:
 		return records.AtRow(source.Row, err)
@@ -93,6 +95,8 @@ func (s *scanner) addRecord(r records.Record, source Source) error {
 	}
 	if s.fileRecords++; item.Text != "" || item.Messages != nil {
 		s.account.addRecord(s.shapes, r, item, source)
+	} else {
+		s.blank++
 	}
 	if item.Messages != nil {
 		return s.addConversation(Conversation{item.Messages, item.Pair, source})

@@ -2,6 +2,7 @@ package records
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -45,7 +46,8 @@ func findHeader(head string, shapes Shapes) (header, error) {
 				break
 			}
 			h := header{names: names, separator: separator, end: int(reader.InputOffset())}
-			h.spaced = separator != '\t' && strings.Contains(head[start:h.end], string(separator)+" ")
+			h.spaced = separator != '\t' && strings.Count(head[start:h.end], string(separator)+" ") >= max(filled(names)-1, 1) &&
+				strings.Count(head[start:h.end], string(separator)+" ") > strings.Count(strings.Join(names, ""), string(separator)+" ")
 			if len(names) == 1 {
 				h.separator = noSeparator
 			}
@@ -113,6 +115,8 @@ func ReadTable(text io.Reader, shapes Shapes, visit func(r Record, line int) err
 		raw, line := tape.advance(int64(h.end)+reader.InputOffset(), "\n")
 		if err != nil {
 			cells, err = h.splitUnquoted(raw, err)
+		} else if h.swallowsRows(raw) {
+			err = errors.New("starts a quoted cell whose lines each look like a row, as when TSV is written without quoting; save the file as CSV or JSON")
 		}
 		if err == nil && (filled(cells) == 0 || len(cells) > 1 && slices.Equal(cells, h.names)) { // joined files repeat the header
 			continue
@@ -147,6 +151,17 @@ func (h header) splitUnquoted(raw []byte, cause error) ([]string, error) {
 		}
 	}
 	return cells, nil
+}
+
+// swallowsRows reports whether a record of TSV would also be several, were its quotes plain text.
+func (h header) swallowsRows(raw []byte) bool {
+	lines := 0
+	for line := range bytes.Lines(bytes.Trim(raw, "\n")) {
+		if lines++; h.separator != '\t' || bytes.Count(line, []byte("\t")) != len(h.names)-1 {
+			return false
+		}
+	}
+	return lines > 1
 }
 
 func (h header) fill(record Record, cells []string) error {

@@ -66,6 +66,9 @@ func parseMessage(fields Record) (chat.Message, error) {
 	if value, weight := fields["weight"], 0.0; value.given() && (json.Unmarshal(value.JSON, &weight) != nil || weight != 1) {
 		return chat.Message{}, errors.New(`with a "weight" other than 1, which is not supported`)
 	}
+	if string(fields["train"].JSON) == "false" {
+		return chat.Message{}, errors.New(`with "train": false, which is not supported`)
+	}
 	content, ok := parseContent(fields.firstGiven("content", "value"))
 	if !ok {
 		return chat.Message{}, errors.New(`whose "content" is missing or is not text`)

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/parquet-go/parquet-go"
@@ -149,8 +151,10 @@ func (c *column) next(row int) (value Value, err error) {
 		return Value{}, AtRow(row, fmt.Errorf("%w; put so long a text in a file of its own", errLong))
 	case slices.ContainsFunc(c.values, func(v parquet.Value) bool { return v.Kind() == parquet.ByteArray && !utf8.Valid(v.ByteArray()) }):
 		return Value{}, AtRow(row, fmt.Errorf("has a %q that is not UTF-8; name a column of text with --text-field", c.Name()))
-	case first.IsNull() && first.DefinitionLevel() == 0:
+	case first.IsNull() && first.DefinitionLevel() == 0, c.isPlain() && isNaN(first): // as pandas writes a missing value
 		return Value{}, nil
+	case c.isPlain() && !holdsTextOrNumbers(c.Type()):
+		return Value{}, AtRow(row, fmt.Errorf("has a %q of the type %.40v, which is not text; save that column as strings", c.Name(), c.Type()))
 	case c.isPlain() && first.Kind() == parquet.ByteArray:
 		return Value{cell: string(first.ByteArray())}, nil
 	}
@@ -162,6 +166,16 @@ func (c *column) next(row int) (value Value, err error) {
 		return err
 	})
 	return value, err
+}
+
+func isNaN(v parquet.Value) bool {
+	return v.Kind() == parquet.Double && math.IsNaN(v.Double()) || v.Kind() == parquet.Float && math.IsNaN(float64(v.Float()))
+}
+
+// holdsTextOrNumbers is false for dates, decimals and the like, which are stored as other numbers than they mean.
+func holdsTextOrNumbers(t parquet.Type) bool {
+	name, _, _ := strings.Cut(t.String(), "(")
+	return slices.Contains([]string{"STRING", "BYTE_ARRAY", "ENUM", "JSON", "BOOLEAN", "INT", "INT32", "INT64", "FLOAT", "DOUBLE"}, name)
 }
 
 // withStrings keeps text that a writer did not mark as such from turning into base64.

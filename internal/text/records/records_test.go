@@ -46,6 +46,9 @@ func TestTablesRoundTrip(t *testing.T) {
 			for range random.IntN(6) {
 				text += pieces[random.IntN(len(pieces))]
 			}
+			if separator == '\t' && strings.Contains(text, "\n") { // or it may be ambiguous
+				text = strings.ReplaceAll(text, "\t", "")
+			}
 			_ = w.Write([]string{fmt.Sprint(line), text})
 			want, line = append(want, text), line+strings.Count(text, "\n")
 		}

@@ -1,10 +1,12 @@
 package records
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -87,25 +89,34 @@ func (o Shapes) choose(r Record) *shape {
 	if o.TextField != "" {
 		return text
 	}
-	candidates := conversationShapes
-	if text != nil && !o.PreferConversations {
+	candidates, blank := conversationShapes, text
+	if text != nil && text.filled(r) && !o.PreferConversations {
 		candidates = candidates[:numberIf(o.PreferMessages, 1)]
 	}
+	// A table has every column in every row, so a shape of nulls gives way to what else there is.
 	for i := range candidates {
-		s := &candidates[i]
-		// A table has every column in every row, so a null list gives way to what else there is.
-		if s.fits(r) && (len(s.needs) > 1 || r[r.firstKey(s.needs[0])].given()) {
+		if s := &candidates[i]; s.fits(r) && s.filled(r) {
 			return s
+		} else if blank == nil && len(s.needs) > 1 && s.fits(r) {
+			blank = s
 		}
 	}
-	return text
+	return blank
+}
+
+// filled reports whether a needed field has a value. An object is none: settings have such "messages".
+func (s *shape) filled(r Record) bool {
+	return slices.ContainsFunc(s.needs, func(names []string) bool {
+		v := r[r.firstKey(names)]
+		return v.given() && string(v.JSON) != `""` && (len(s.needs) > 1 || !bytes.HasPrefix(v.JSON, []byte("{")))
+	})
 }
 
 // Read turns a record into a document or a conversation. Its errors go on from a record's place.
 func (o Shapes) Read(r Record) (Item, error) {
 	s := o.choose(r)
 	if s == nil && o.Known(r.Names()) {
-		return Item{}, errors.New("has no messages; remove it")
+		return Item{}, unknownShape("has no messages; remove it")
 	} else if s == nil {
 		return Item{}, o.unknown(r.Names())
 	}
@@ -136,7 +147,9 @@ func (o Shapes) Known(names []string) bool { return o.choose(standIn(names)) != 
 func (o Shapes) Columns(names []string) []string {
 	r := standIn(names)
 	if s := o.choose(r); s != nil && s.name == textShape.name {
-		return s.keys(r)
+		if used, rest := o.Fields(r); !o.Known(rest) {
+			return used
+		}
 	}
 	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !o.reads(name) })
 }
@@ -239,18 +252,25 @@ func readAlpaca(r Record, s *shape) (Item, error) {
 
 func readPair(r Record, s *shape) (Item, error) {
 	// TRL also writes each half as a list of messages.
-	if half := r[r.firstKey(s.needs[0])]; half.JSON != nil && half.JSON[0] == '[' || strings.HasPrefix(half.cell, `[{"`) && json.Valid(half.list()) {
-		prompt, err1 := Messages(half)
-		completion, err2 := Messages(r[r.firstKey(s.needs[1])])
-		if err := cmp.Or(err1, err2); err == nil {
-			return r.conversation(append(prompt, completion...))
-		} else if half.JSON != nil {
+	if first, second := r[r.firstKey(s.needs[0])], r[r.firstKey(s.needs[1])]; seemsMessages(first) {
+		prompt, err1 := Messages(first)
+		completion, err2 := Messages(second)
+		if err := cmp.Or(err1, err2); err != nil {
 			return Item{}, err
 		}
+		return r.conversation(append(prompt, completion...))
 	}
 	prompt, err1 := r.scalar(s.needs[0])
 	completion, err2 := r.scalar(s.needs[1])
 	item, err3 := r.conversation(exchange(prompt, completion))
 	item.Pair = len(item.Messages) > 0 && item.Messages[0].Role != chat.System
 	return item, cmp.Or(err1, err2, err3)
+}
+
+// messagesStart also matches a list as Python prints it, so that it is refused and not learnt.
+var messagesStart = regexp.MustCompile(`^\[\s*\{\s*["'](role|content|from|value)["']\s*:`)
+
+func seemsMessages(v Value) bool {
+	return bytes.HasPrefix(v.JSON, []byte("[")) ||
+		(bytes.HasPrefix(v.JSON, []byte(`"[`)) || strings.HasPrefix(v.cell, "[")) && messagesStart.Match(v.list())
 }

@@ -19,19 +19,32 @@ var projections = map[dtype.Type]func(e *executable, op *backend.Op, weights []b
 	dtype.F32:  (*executable).floatProjection,
 	dtype.BF16: (*executable).floatProjection,
 	dtype.F16:  (*executable).floatProjection,
-	dtype.Int8: (*executable).int8Projection,
+	dtype.Int8: (*executable).quantisedProjection,
+	dtype.Q8_0: (*executable).quantisedProjection,
+	dtype.Q4_0: (*executable).quantisedProjection,
+	dtype.Q4_1: (*executable).quantisedProjection,
+	dtype.Q5_0: (*executable).quantisedProjection,
+	dtype.Q5_1: (*executable).quantisedProjection,
+	dtype.Q4_K: (*executable).quantisedProjection,
+	dtype.Q5_K: (*executable).quantisedProjection,
+	dtype.Q6_K: (*executable).quantisedProjection,
 }
 
 var weightTypes = slices.Sorted(maps.Keys(projections))
 
-// projection takes the weights in runs of one type. maxRows bounds the rows of its calls.
+// multipliedTogether reports whether two types share a projection. GGUF's quantised types round x alike.
+func multipliedTogether(a, b dtype.Type) bool {
+	return a == b || a.Quantised() && a.InFiles() && b.Quantised() && b.InFiles()
+}
+
+// projection takes the weights in runs that are multiplied together. maxRows bounds the rows of its calls.
 func (e *executable) projection(s *backend.Step, maxRows int) projection {
 	var runs []projection
 	var firstCols []int
 	biases, col := make([]vector, len(s.Weights)), 0
 	for from, to := 0, 0; from < len(s.Weights); from = to {
 		firstCols = append(firstCols, col)
-		for ; to < len(s.Weights) && s.Weights[to].Type == s.Weights[from].Type; to++ {
+		for ; to < len(s.Weights) && multipliedTogether(s.Weights[from].Type, s.Weights[to].Type); to++ {
 			_, out := s.LinearShape(s.Weights[to])
 			biases[to], col = vectorOf(backend.Optional(s.Biases, to)), col+out
 		}
@@ -70,10 +83,10 @@ func (e *executable) floatProjection(op *backend.Op, weights []backend.Tensor, b
 	}
 }
 
-func (e *executable) int8Projection(_ *backend.Op, weights []backend.Tensor, biases []vector, maxRows int) projection {
-	e.quantized.Reserve(maxRows, weights[0].Cols)
+func (e *executable) quantisedProjection(_ *backend.Op, weights []backend.Tensor, biases []vector, maxRows int) projection {
 	products := make([]quant.Product, len(weights))
 	for i, w := range weights {
+		e.quantized.Reserve(maxRows, weightsOf(w))
 		products[i] = quant.Product{Weights: weightsOf(w), Bias: biases[i].values}
 	}
 	return func(y, x, addend gemm.Matrix, rows int) {

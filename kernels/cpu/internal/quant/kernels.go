@@ -1,10 +1,10 @@
-// Package quant multiplies float32 rows by int8 weights. The central type is
-// [Multiplier]. It rounds each row to 16-bit integers with one scale, so that the
-// sums within a block of weights are exact. How a product is divided, and which
-// rows it is computed with, never change a bit of a row's result.
+// Package quant multiplies float32 rows by quantised weights. The central type is
+// [Multiplier]. It rounds the rows to integers, so that the sums within a block of
+// weights are exact. How a product is divided, and which rows it is computed with,
+// never change a bit of a row's result.
 //
-// Eight-bit rows would be no faster in AVX2, where a product of bytes takes two
-// multiplications, and would suffer from the outliers that activations have.
+// For dtype.Int8 a row has 16 bits and one scale. For GGUF's types it has 8 bits and a
+// scale for each 32 columns, as in llama.cpp, which doubles AVX2's speed with narrow weights.
 package quant
 
 //go:generate go run -C ../_gen . quant
@@ -16,20 +16,33 @@ import (
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 )
 
-const tileRows = 6
+const (
+	tileRows = 6
+	// Adding rounder leaves the nearest integer in a float's low bits.
+	rounder = 3 << 22
+	// leastTop stands in for a smaller largest element, and keeps its inverse finite.
+	leastTop = 0x1p-100
+)
 
 // tile is y = x·wᵀ·scales + bias + addend for up to tileRows rows and one panel.
 // Strides count elements.
 type tile struct {
 	rows, blocks int
-	x            []int16 // rows of whole blocks
-	scales       []float32
 	w            []byte
+
+	// For dtype.Int8.
+	x      []int16 // rows of whole blocks
+	scales []float32
+
+	// For GGUF's types.
+	inputs            []inputRun
+	panel             []panelRun
+	rowBytes, outputs int
 
 	y, bias, addend       []float32 // the last two are optional
 	yStride, addendStride int
 
-	// For each pair of columns the assembly prefetches once, starting ahead bytes
+	// For each block the assembly prefetches a fixed number of times, starting ahead bytes
 	// into w and moving on by step.
 	ahead, step int
 }
@@ -41,12 +54,15 @@ type kernels struct {
 	// largest and round take a positive multiple of vectorUnit elements.
 	largest func(x []float32) uint32
 	round   func(dst []int16, x []float32, factor float32)
+
+	roundRuns func(dst []inputRun, x []float32)
+	runs      [len(runTypes)]runKernels
 }
 
 const vectorUnit = 16
 
 func available() []*kernels {
-	plain := &kernels{name: "plain", largest: largest, round: round}
+	plain := &kernels{name: "plain", largest: largest, round: round, roundRuns: roundRuns, runs: plainRunKernels()}
 	for i := range plain.tiles {
 		plain.tiles[i] = multiply
 	}
@@ -62,7 +78,6 @@ func largest(x []float32) (bits uint32) {
 }
 
 func round(dst []int16, x []float32, factor float32) {
-	const rounder = 3 << 22 // leaves the nearest integer in the low bits
 	for i, v := range x {
 		dst[i] = int16(math.Float32bits(float32(v*factor) + rounder))
 	}
@@ -70,13 +85,12 @@ func round(dst []int16, x []float32, factor float32) {
 
 // quantize sets dst to x over the scale that it returns, which is NaN unless all of x is finite.
 func (k *kernels) quantize(dst []int16, x []float32) float32 {
-	const least = 0x1p-100 // keeps the factor finite
 	whole := len(x) - len(x)%vectorUnit
 	bits := largest(x[whole:])
 	if whole > 0 {
 		bits = max(bits, k.largest(x[:whole]))
 	}
-	top := max(math.Float32frombits(bits), least)
+	top := max(math.Float32frombits(bits), leastTop)
 	if !(top <= math.MaxFloat32) {
 		return float32(math.NaN())
 	}
@@ -104,15 +118,21 @@ func multiply(t *tile) {
 				sums[lane] += float32(dot) * dtype.FromBF16(binary.LittleEndian.Uint16(block[dtype.ScalesOffset+2*lane:]))
 			}
 		}
-		for lane, sum := range sums {
-			sum = float32(sum * t.scales[row])
-			if t.bias != nil {
-				sum += t.bias[lane]
-			}
-			if t.addend != nil {
-				sum += t.addend[row*t.addendStride+lane]
-			}
-			t.y[row*t.yStride+lane] = sum
+		for lane := range sums {
+			sums[lane] = float32(sums[lane] * t.scales[row])
 		}
+		t.store(row, &sums)
+	}
+}
+
+func (t *tile) store(row int, sums *[dtype.PanelRows]float32) {
+	for lane, sum := range sums {
+		if t.bias != nil {
+			sum += t.bias[lane]
+		}
+		if t.addend != nil {
+			sum += t.addend[row*t.addendStride+lane]
+		}
+		t.y[row*t.yStride+lane] = sum
 	}
 }

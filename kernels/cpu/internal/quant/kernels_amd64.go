@@ -39,3 +39,120 @@ func tile6AVX2(t *tile)
 
 //go:noescape
 func tile6VNNI(t *tile)
+
+//go:noescape
+func roundRunsAVX2(dst []inputRun, x []float32)
+
+//go:noescape
+func tile1Bits4(t *tile)
+
+//go:noescape
+func tile2Bits4(t *tile)
+
+//go:noescape
+func tile3Bits4(t *tile)
+
+//go:noescape
+func tile4Bits4(t *tile)
+
+//go:noescape
+func tile5Bits4(t *tile)
+
+//go:noescape
+func tile6Bits4(t *tile)
+
+//go:noescape
+func tile1Bits5(t *tile)
+
+//go:noescape
+func tile2Bits5(t *tile)
+
+//go:noescape
+func tile3Bits5(t *tile)
+
+//go:noescape
+func tile4Bits5(t *tile)
+
+//go:noescape
+func tile5Bits5(t *tile)
+
+//go:noescape
+func tile6Bits5(t *tile)
+
+//go:noescape
+func tile1Bits6(t *tile)
+
+//go:noescape
+func tile2Bits6(t *tile)
+
+//go:noescape
+func tile3Bits6(t *tile)
+
+//go:noescape
+func tile4Bits6(t *tile)
+
+//go:noescape
+func tile5Bits6(t *tile)
+
+//go:noescape
+func tile6Bits6(t *tile)
+
+//go:noescape
+func tile1Bits8(t *tile)
+
+//go:noescape
+func tile2Bits8(t *tile)
+
+//go:noescape
+func tile3Bits8(t *tile)
+
+//go:noescape
+func tile4Bits8(t *tile)
+
+//go:noescape
+func unpackQ8_0(t *tile)
+
+//go:noescape
+func streamQ8_0(t *tile)
+
+//go:noescape
+func unpackQ4_0(t *tile)
+
+//go:noescape
+func streamQ4_0(t *tile)
+
+//go:noescape
+func unpackQ4_1(t *tile)
+
+//go:noescape
+func streamQ4_1(t *tile)
+
+//go:noescape
+func unpackQ5_0(t *tile)
+
+//go:noescape
+func streamQ5_0(t *tile)
+
+//go:noescape
+func unpackQ5_1(t *tile)
+
+//go:noescape
+func streamQ5_1(t *tile)
+
+//go:noescape
+func unpackQ4_K(t *tile)
+
+//go:noescape
+func streamQ4_K(t *tile)
+
+//go:noescape
+func unpackQ5_K(t *tile)
+
+//go:noescape
+func streamQ5_K(t *tile)
+
+//go:noescape
+func unpackQ6_K(t *tile)
+
+//go:noescape
+func streamQ6_K(t *tile)

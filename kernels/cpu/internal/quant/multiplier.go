@@ -10,17 +10,19 @@ import (
 
 const (
 	// A task takes up to taskRows rows through about taskBytes of weights.
-	taskRows  = 16 * tileRows
+	taskRows  = 22 * tileRows
 	taskBytes = 64 << 10
 	// quantizeRows is how many rows are worth handing to another thread to round.
 	quantizeRows = 16
 	// streamAhead is how far a single tile prefetches ahead of itself, in bytes.
 	streamAhead = 2 << 10
+	// streamRows is how many rows of weights a stream kernel reads side by side.
+	streamRows = 8
 )
 
 // Product is Y = x·Weightsᵀ + Bias + Addend.
 type Product struct {
-	Weights dtype.Matrix // of dtype.Int8
+	Weights dtype.Matrix // of a quantised type
 	Y       gemm.Matrix
 	Bias    []float32   // optional
 	Addend  gemm.Matrix // optional, and may be Y
@@ -34,18 +36,22 @@ type Multiplier struct {
 	workspaces                []workspace
 	integers                  []int16
 	scales                    []float32
+	inputs                    []inputRun
 
 	// The call under way.
 	x                                gemm.Matrix
 	rows, cols, blocks               int
+	byRuns                           bool // the weights have GGUF's types
 	products                         []Product
 	panels, rowParts, partsOfColumns int
 }
 
 type workspace struct {
-	tile tile // here because it would escape from the stack
-	edge [tileRows * dtype.PanelRows]float32
-	_    [64]byte
+	tile   tile // here because it would escape from the stack
+	edge   [tileRows * dtype.PanelRows]float32
+	panel  []panelRun
+	padded []byte // a copy of a partial last panel of a GGUF type
+	_      [64]byte
 }
 
 // NewMultiplier returns a multiplier for the instruction set of this name, or in
@@ -58,26 +64,41 @@ func NewMultiplier(set string, p *pool.Pool) *Multiplier {
 	return m
 }
 
-// Reserve makes room for an x of this size.
-func (m *Multiplier) Reserve(rows, cols int) {
-	if count := rows * ceilDiv(cols, dtype.BlockCols) * dtype.BlockCols; len(m.integers) < count {
-		m.integers = make([]int16, count)
+// Reserve makes room for multiplying this many rows by weights.
+func (m *Multiplier) Reserve(rows int, weights dtype.Matrix) {
+	blocks := ceilDiv(weights.Cols, dtype.BlockCols)
+	if weights.Type == dtype.Int8 {
+		grow(&m.integers, rows*blocks*dtype.BlockCols)
+		grow(&m.scales, rows)
+		return
 	}
-	if len(m.scales) < rows {
-		m.scales = make([]float32, rows)
+	grow(&m.inputs, rows*blocks)
+	for i := range m.workspaces {
+		grow(&m.workspaces[i].panel, blocks)
+		if weights.Rows%dtype.PanelRows > 0 {
+			grow(&m.workspaces[i].padded, weights.Type.MatrixSize(dtype.PanelRows, weights.Cols))
+		}
 	}
 }
 
-// Multiply computes products of the same rows of x, whose results do not overlap.
+func grow[T any](memory *[]T, length int) {
+	if len(*memory) < length {
+		*memory = make([]T, length)
+	}
+}
+
+// Multiply computes products of the same rows of x, whose results do not overlap. Their
+// weights are all dtype.Int8, or any mixture of GGUF's types.
 func (m *Multiplier) Multiply(x gemm.Matrix, rows int, products []Product) {
 	m.x, m.rows, m.cols, m.products = x, rows, products[0].Weights.Cols, products
-	m.blocks, m.panels = ceilDiv(m.cols, dtype.BlockCols), 0
+	typ := products[0].Weights.Type
+	m.blocks, m.panels, m.byRuns = ceilDiv(m.cols, dtype.BlockCols), 0, typ != dtype.Int8
 	for i := range products {
 		m.panels += ceilDiv(products[i].Weights.Rows, dtype.PanelRows)
 	}
 	m.pool.Run(ceilDiv(rows, quantizeRows), m.quantizeTask)
 
-	parts, threads := ceilDiv(m.panels*dtype.Int8.MatrixSize(1, m.cols), taskBytes), m.pool.Size()
+	parts, threads := ceilDiv(m.panels*typ.MatrixSize(dtype.PanelRows, m.cols), taskBytes), m.pool.Size()
 	if parts > 1 || rows > tileRows {
 		parts = min(m.panels, ceilDiv(parts, threads)*threads)
 	}
@@ -89,7 +110,11 @@ func (m *Multiplier) Multiply(x gemm.Matrix, rows int, products []Product) {
 func (m *Multiplier) quantizePart(_, index int) {
 	stride := m.blocks * dtype.BlockCols
 	for row := index * quantizeRows; row < min(m.rows, (index+1)*quantizeRows); row++ {
-		m.scales[row] = m.quantize(m.integers[row*stride:][:stride], m.x.Row(row, m.cols))
+		if x := m.x.Row(row, m.cols); m.byRuns {
+			m.roundRuns(m.inputs[row*m.blocks:][:m.blocks], x)
+		} else {
+			m.scales[row] = m.quantize(m.integers[row*stride:][:stride], x)
+		}
 	}
 }
 
@@ -97,41 +122,80 @@ func (m *Multiplier) computePart(worker, index int) {
 	rowPart, part := index/m.partsOfColumns, index%m.partsOfColumns
 	row, rowEnd := rowPart*m.rows/m.rowParts, (rowPart+1)*m.rows/m.rowParts
 	from, to := part*m.panels/m.partsOfColumns, (part+1)*m.panels/m.partsOfColumns
+	w := &m.workspaces[worker]
 	for i := range m.products {
-		panels := ceilDiv(m.products[i].Weights.Rows, dtype.PanelRows)
-		for panel := max(from, 0); panel < min(to, panels); panel++ {
-			m.computePanel(&m.workspaces[worker], &m.products[i], panel, row, rowEnd)
+		p := &m.products[i]
+		panels, panel := ceilDiv(p.Weights.Rows, dtype.PanelRows), max(from, 0)
+		if whole := min(to, p.Weights.Rows/dtype.PanelRows); m.rows == 1 && panel < whole && m.runs[p.Weights.Type].stream != nil {
+			m.stream(&w.tile, p, panel*dtype.PanelRows, whole*dtype.PanelRows)
+			panel = whole
+		}
+		for ; panel < min(to, panels); panel++ {
+			m.computePanel(w, p, panel, row, rowEnd)
 		}
 		from, to = from-panels, to-panels
 	}
 }
 
+// stream computes these columns of the only row.
+func (m *Multiplier) stream(t *tile, p *Product, from, to int) {
+	t.blocks, t.inputs, t.outputs, t.rowBytes = m.blocks, m.inputs[:m.blocks], to-from, p.Weights.Type.MatrixSize(1, m.cols)
+	t.w, t.y, t.bias, t.addend = p.Weights.Data[from*t.rowBytes:to*t.rowBytes], p.Y.Data[from:to], nil, nil
+	if p.Bias != nil {
+		t.bias = p.Bias[from:to]
+	}
+	if p.Addend.Data != nil {
+		t.addend = p.Addend.Data[from:to]
+	}
+	t.ahead = streamRows*t.rowBytes + streamAhead
+	m.runs[p.Weights.Type].stream(t)
+}
+
+// loadPanel points w's tile at a panel. It returns the kernels for that by rows-1, and how
+// many times they prefetch.
+func (m *Multiplier) loadPanel(w *workspace, weights dtype.Matrix, panel int) (kernels []func(*tile), prefetches int) {
+	t, size := &w.tile, weights.Type.MatrixSize(dtype.PanelRows, m.cols)
+	t.blocks = m.blocks
+	if !m.byRuns {
+		t.w = weights.Data[panel*size:][:size]
+		return m.tiles[:], m.blocks * dtype.BlockCols / 2
+	}
+	if t.w = weights.Data[panel*size:]; (panel+1)*dtype.PanelRows > weights.Rows {
+		copy(w.padded, t.w)
+		t.w = w.padded
+	}
+	t.w, t.panel, t.rowBytes = t.w[:size], w.panel[:m.blocks], size/dtype.PanelRows
+	m.runs[weights.Type].unpack(t)
+	return m.runs[weights.Type].tiles, m.blocks * runSteps
+}
+
 // computePanel takes tiles of rows through one panel. Between them they prefetch the next.
 func (m *Multiplier) computePanel(w *workspace, p *Product, panel, row, rowEnd int) {
-	const pairs = dtype.BlockCols / 2
-	size, stride := m.blocks*dtype.BlockSize, m.blocks*dtype.BlockCols
-	col, t, tiles := panel*dtype.PanelRows, &w.tile, ceilDiv(rowEnd-row, tileRows)
-	cols := min(dtype.PanelRows, p.Weights.Rows-col)
-	t.blocks, t.w = m.blocks, p.Weights.Data[panel*size:][:size]
-	t.ahead, t.step = size, ceilDiv(dtype.BlockSize/pairs, tiles)
-	if tiles == 1 {
+	kernels, prefetches := m.loadPanel(w, p.Weights, panel)
+	col, t, tiles := panel*dtype.PanelRows, &w.tile, ceilDiv(rowEnd-row, len(kernels))
+	cols, stride := min(dtype.PanelRows, p.Weights.Rows-col), m.blocks*dtype.BlockCols
+	t.ahead, t.step = len(t.w), ceilDiv(len(t.w), prefetches*tiles)
+	if tiles == 1 && !m.byRuns {
 		t.ahead = streamAhead
 	}
 	for ; tiles > 0; tiles-- {
-		t.rows = ceilDiv(rowEnd-row, tiles)
-		t.x, t.scales = m.integers[row*stride:][:t.rows*stride], m.scales[row:][:t.rows]
+		if t.rows = ceilDiv(rowEnd-row, tiles); m.byRuns {
+			t.inputs = m.inputs[row*m.blocks:][:t.rows*m.blocks]
+		} else {
+			t.x, t.scales = m.integers[row*stride:][:t.rows*stride], m.scales[row:][:t.rows]
+		}
 		t.y, t.yStride, t.bias, t.addend = w.edge[:], dtype.PanelRows, nil, nil
 		if cols == dtype.PanelRows {
 			t.y, t.yStride = span(p.Y, row, col, t.rows), p.Y.Stride
 			t.addend, t.addendStride = span(p.Addend, row, col, t.rows), p.Addend.Stride
 			t.bias = span(gemm.Matrix{Data: p.Bias}, 0, col, 1)
 		}
-		m.tiles[t.rows-1](t)
+		kernels[t.rows-1](t)
 		if cols < dtype.PanelRows {
 			w.storeEdge(p, row, col)
 		}
 		row += t.rows
-		t.ahead += m.blocks * pairs * t.step
+		t.ahead += prefetches * t.step
 	}
 }
 

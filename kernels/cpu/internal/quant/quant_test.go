@@ -31,7 +31,7 @@ func product(set string, threads int, x gemm.Matrix, p Product) []float32 {
 	workers := pool.New(threads)
 	defer workers.Close()
 	m, rows := NewMultiplier(set, workers), len(x.Data)/x.Stride
-	m.Reserve(rows, x.Stride)
+	m.Reserve(rows, p.Weights)
 	p.Y = gemm.Matrix{Data: make([]float32, rows*p.Weights.Rows), Stride: p.Weights.Rows}
 	m.Multiply(x, rows, []Product{p})
 	return p.Y.Data
@@ -117,7 +117,7 @@ func BenchmarkMultiply(b *testing.B) {
 	all := slices.Repeat(w.Data, matrices)
 	for _, rows := range []int{1, 4, 8, 16, 512} {
 		b.Run(fmt.Sprint(rows), func(b *testing.B) {
-			m.Reserve(rows, cols)
+			m.Reserve(rows, w)
 			x, products := noise(random, rows, cols), []Product{{Weights: w, Y: noise(random, rows, outputs)}}
 			b.SetBytes(int64(len(w.Data)))
 			for i := 0; b.Loop(); i++ {

@@ -32,6 +32,7 @@ func Quant() {
 			quantTile(rows, "VNNI", func(x, w, _, sum reg.Register) { VPDPWSSD(x, w, sum) })
 		}
 	}
+	runKernels()
 }
 
 // overFloats emits a loop that gives body each pair of vectors in the parameter x.
@@ -90,16 +91,9 @@ func quantTile(rows int, set string, accumulate func(x, w, scratch, sum reg.Regi
 	function(fmt.Sprint("tile", rows, set), "(t *tile)")
 	base, number := fields("t")
 	weights, element, scratch := ymms[12:14], ymms[14], ymms[15]
-	sum := func(row, half int) reg.Register { return ymms[2*row+half] }
-	each := func(visit func(row, half int)) {
-		for i := range 2 * rows {
-			visit(i/2, i%2)
-		}
-	}
-	totals := GP64()
-	LEAQ(AllocLocal((2*rows+1)*vectorBytes).Offset(vectorBytes-1), totals)
-	ANDQ(I8(-vectorBytes), totals)
-	total := func(row, half int) Mem { return Mem{Base: totals, Disp: (2*row + half) * vectorBytes} }
+	sum := tileSum
+	each, totals := eachSum(rows), localVectors(2*rows)
+	total := func(row, half int) Mem { return totals(2*row + half) }
 	VPXOR(scratch, scratch, scratch)
 	each(func(row, half int) { VMOVUPS(scratch, total(row, half)) })
 
@@ -148,6 +142,31 @@ func quantTile(rows int, set string, accumulate func(x, w, scratch, sum reg.Regi
 		}
 		VMULPS(element, sum(row, half), sum(row, half))
 	})
+	storeTile(rows, base, number)
+}
+
+// tileSum is the register for half a row of a tile.
+func tileSum(row, half int) reg.Register { return ymms[2*row+half] }
+
+func eachSum(rows int) func(visit func(row, half int)) {
+	return func(visit func(row, half int)) {
+		for i := range 2 * rows {
+			visit(i/2, i%2)
+		}
+	}
+}
+
+// localVectors makes room for aligned vectors on the stack.
+func localVectors(count int) func(index int) Mem {
+	first := GP64()
+	LEAQ(AllocLocal((count+1)*vectorBytes).Offset(vectorBytes-1), first)
+	ANDQ(I8(-vectorBytes), first)
+	return func(index int) Mem { return Mem{Base: first, Disp: index * vectorBytes} }
+}
+
+// storeTile emits tile.store for every row, and returns.
+func storeTile(rows int, base, number func(field string) reg.Register) {
+	sum, each := tileSum, eachSum(rows)
 	// overMatrix visits the tile's part of a matrix, unless that is absent.
 	overMatrix := func(field string, stride reg.Register, visit func(sum reg.Register, memory Mem)) {
 		at := base(field)

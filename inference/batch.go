@@ -74,6 +74,7 @@ func (s *Sampler) nextBatch(results []Result, first int, options *Options) *batc
 			r.penalised = newDistinctIDs(result.PromptTokenIDs, s.vocabulary.size)
 		}
 		r.text.stops, r.choice = options.Stop, options.choice(result.Seed)
+		r.text.dropsSpace = s.vocabulary.dropsSpace(result.PromptTokenIDs, options.IsReply != nil && options.IsReply(i/options.Samples))
 		b.rows = append(b.rows, r)
 		b.size++
 	}

@@ -41,8 +41,8 @@ type Result struct {
 	// LogProbs, if asked for, has each new token's natural log probability in the
 	// model's own distribution, before any penalty, temperature or filter.
 	LogProbs []float64
-	// Text is the exact bytes of the new tokens, up to any stop string. It is empty
-	// without a tokenizer.
+	// Text is the exact bytes of the new tokens, up to any stop string (but see
+	// Options.IsReply). It is empty without a tokenizer.
 	Text         string
 	FinishReason FinishReason
 	// Seed, given for a single sample, draws this sequence again.

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/minigpt-go/minigpt/internal/text/bpe"
 )
 
 // maxHealBytes bounds the steps of a search, each of which covers a byte or more.
@@ -89,7 +91,7 @@ func (s *Sampler) Heal(ctx context.Context, stable []int32, unstable string, opt
 		return Healed{}, err
 	}
 	healed := Healed{TokenIDs: slices.Concat(settled, best.tokens), LogProb: best.logProb}
-	if healed.Text, err = s.vocabulary.tokenizer.Decode(healed.TokenIDs); err != nil {
+	if healed.Text, err = (*bpe.Tokenizer)(s.vocabulary.tokenizer).Join(healed.TokenIDs); err != nil {
 		return Healed{}, err
 	}
 	healed.Completion = healed.Text[len(unstable):]
@@ -103,7 +105,7 @@ func (v *vocabulary) settle(text string) (settled []int32, rest string, err erro
 	if len(text) <= maxHealBytes {
 		return nil, text, nil
 	}
-	ids, err := v.tokenizer.EncodePlain(text)
+	ids, err := (*bpe.Tokenizer)(v.tokenizer).EncodeAt(bpe.WithinText, text, true)
 	if err != nil {
 		return nil, "", err
 	}

@@ -63,6 +63,11 @@ type Options struct {
 	// LogProbs fills Result.LogProbs, for a pass over the vocabulary per token.
 	LogProbs bool
 
+	// IsReply, if set, says which prompts, by index, are chats. The text of a reply, like
+	// that after an empty prompt, lacks the space that a SentencePiece tokenizer puts before
+	// a text. Any other text continues its prompt, and keeps it.
+	IsReply func(prompt int) bool
+
 	// Stream, if set, is called as each sequence gets a token or finishes. An error
 	// from it, or from the two below, ends the call.
 	Stream func(Chunk) error

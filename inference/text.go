@@ -12,6 +12,8 @@ type textStream struct {
 	stops []string
 	all   strings.Builder
 	end   int // of the settled part
+	// dropsSpace says that a space at the start of the next piece is no part of the text.
+	dropsSpace bool
 }
 
 func (t *textStream) settled() string { return t.all.String()[:t.end] }
@@ -21,6 +23,9 @@ func (t *textStream) flush() { t.end = t.all.Len() }
 // add appends a token's bytes and reports whether they complete a stop string,
 // in which case the settled text ends where the earliest one starts.
 func (t *textStream) add(piece string) (stopped bool) {
+	if t.dropsSpace && piece != "" {
+		piece, t.dropsSpace = strings.TrimPrefix(piece, " "), false
+	}
 	t.all.WriteString(piece)
 	pending := t.all.String()[t.end:]
 	safe := len(pending)

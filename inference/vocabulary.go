@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/minigpt-go/minigpt/internal/compute/sampling"
+	"github.com/minigpt-go/minigpt/internal/text/bpe"
 	"github.com/minigpt-go/minigpt/model"
 	"github.com/minigpt-go/minigpt/tokenizer"
 )
@@ -50,6 +51,12 @@ func (v *vocabulary) text(id int32) (string, bool) {
 		return "", v.contains(id)
 	}
 	return v.tokenizer.Token(id)
+}
+
+// dropsSpace reports whether what follows prompt is a text of its own, before which the tokenizer has put a space.
+func (v *vocabulary) dropsSpace(prompt []int32, isReply bool) bool {
+	isEmpty := len(prompt) == 1 && slices.Contains(v.starts, prompt[0])
+	return (isReply || isEmpty) && (*bpe.Tokenizer)(v.tokenizer).StripsSpace()
 }
 
 func (v *vocabulary) maskUnused(logits []float32) {

@@ -1,10 +1,10 @@
-// Package tokenizer turns text into token ids and back with byte-level
-// byte-pair encoding (BPE).
+// Package tokenizer turns text into token ids and back with byte-pair encoding (BPE).
 //
 // A [Tokenizer] comes from [Train], or from [Open] on a Hugging Face model
 // folder, and gives the ids that the Hugging Face tokenizers library gives for
-// the same tokenizer.json. It covers the byte-level family (GPT-2, Llama 3,
-// Qwen2, SmolLM2); SentencePiece, WordPiece and any other feature that it lacks
+// the same tokenizer.json. From a GGUF file it gives llama.cpp's. It covers the
+// byte-level family (GPT-2, Llama 3, Qwen, SmolLM2) and SentencePiece's BPE (Gemma,
+// Mistral, Llama 2); Unigram, WordPiece and any other feature that it lacks
 // are refused by name. A file may have up to 128 MiB and 2,097,152 tokens.
 package tokenizer
 
@@ -18,14 +18,15 @@ import (
 // is safe for concurrent use.
 //
 // Any bytes, valid UTF-8 or not, decode to what was encoded, unless the
-// tokenizer normalises text or strips the spaces beside an added token.
-// Encoding fails on a byte for which the vocabulary has no token.
+// tokenizer normalises text or changes the spaces beside an added token.
+// Encoding fails on a byte for which the vocabulary has no token, unless a
+// SentencePiece tokenizer has one for the unknown.
 type Tokenizer bpe.Tokenizer
 
 // Open reads the tokenizer in a Hugging Face model folder: tokenizer.json, or
 // failing that the vocab.json and merges.txt of a GPT-2 or Qwen2 tokenizer. BOS,
 // EOS and any further added tokens come from tokenizer_config.json. If the folder has no tokenizer, the
-// error matches [fs.ErrNotExist].
+// error matches [fs.ErrNotExist]. In place of a folder it takes a .gguf file.
 func Open(dir string) (*Tokenizer, error) {
 	t, err := bpe.Open(dir)
 	return (*Tokenizer)(t), err
@@ -64,7 +65,9 @@ func (t *Tokenizer) EncodePlain(text string) ([]int32, error) { return t.core().
 func (t *Tokenizer) EncodePrompt(text string) ([]int32, error) { return t.core().EncodePrompt(text) }
 
 // Decode joins the bytes of the tokens, special ones included. The result is
-// not valid UTF-8 if the ids start or end inside a character.
+// not valid UTF-8 if the ids start or end inside a character. It lacks the
+// space that a SentencePiece tokenizer puts before a text; for ids that continue
+// a text, join what [Tokenizer.Token] returns.
 func (t *Tokenizer) Decode(ids []int32) (string, error) { return t.core().Decode(ids) }
 
 // Token returns the bytes of one token, which may be part of a character, and
@@ -94,7 +97,7 @@ func (t *Tokenizer) Save(dir string) error { return t.core().Save(dir) }
 // SplitPrompt is [Tokenizer.EncodePrompt] for text that may end inside a token.
 // It returns the ids that no further text could change, and the rest of the
 // (normalised) text: the last word, or more where its start could still move,
-// as in "we'l". The rest never reaches into an added token.
+// as in "we'l", with any space that the tokenizer puts before it. The rest never reaches into an added token.
 func (t *Tokenizer) SplitPrompt(text string) (stable []int32, unstable string, err error) {
 	return t.core().SplitPrompt(text)
 }

@@ -102,13 +102,13 @@ func (e *encoding) exampleMaker(text *tokencache.Text) (func(corpus.Conversation
 
 // joined is a prompt as generation encodes it, then its completion and the end of the text.
 func (e *encoding) joined(c corpus.Conversation, parse bool) ([]chat.Example, error) {
-	encode := e.tok.EncodePlain
-	if parse {
-		encode = e.tok.Encode
+	tok, place := (*bpe.Tokenizer)(e.tok), bpe.WithinText
+	if c.Messages[0].Content == "" {
+		place = bpe.AtStart
 	}
 	opening, err1 := e.tok.EncodePrompt("")
-	prompt, err2 := encode(c.Messages[0].Content)
-	completion, err3 := encode(c.Messages[1].Content)
+	prompt, err2 := tok.EncodeAt(bpe.AtStart, c.Messages[0].Content, !parse)
+	completion, err3 := tok.EncodeAt(place, c.Messages[1].Content, !parse)
 	if len(opening)+len(prompt) == 0 {
 		opening = e.separator // so that the first token has something to follow
 	}

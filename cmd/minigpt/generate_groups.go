@@ -85,7 +85,9 @@ func (g *generation) generateEncoded(ctx context.Context, prompts []prompt) (_ [
 			return nil, err
 		}
 	}
-	return g.sampler.Generate(ctx, rows, g.options)
+	options := g.options
+	options.IsReply = func(i int) bool { return g.chat.conversation(prompts[i]) != nil }
+	return g.sampler.Generate(ctx, rows, options)
 }
 
 func (g *generation) encode(p prompt) (ids []int32, err error) {

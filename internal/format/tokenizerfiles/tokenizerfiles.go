@@ -18,12 +18,13 @@ const (
 	AddedTokens   = "added_tokens.json"
 	Vocabulary    = "vocab.json"
 	Merges        = "merges.txt"
+	Template      = "chat_template.jinja"
 )
 
 // Companions lists the files that may lie beside Main in dir, chat templates included.
 func Companions(dir string) []string {
 	templates, _ := fs.Glob(os.DirFS(dir), "additional_chat_templates/*.jinja") // fails only on a bad pattern
-	return append([]string{Config, SpecialTokens, AddedTokens, Vocabulary, Merges, "chat_template.jinja", "chat_template.json"}, templates...)
+	return append([]string{Config, SpecialTokens, AddedTokens, Vocabulary, Merges, Template, "chat_template.json"}, templates...)
 }
 
 // Present lists the tokenizer's files that dir holds, Main first.

@@ -35,3 +35,9 @@ func lookUp(t testing.TB, variable, meaning string) string {
 	}
 	return value
 }
+
+// LlamaCPP is a folder with llama.cpp's source.
+func LlamaCPP(t testing.TB) string {
+	t.Helper()
+	return lookUp(t, "MINIGPT_TEST_LLAMA_CPP", "a folder with llama.cpp's source")
+}

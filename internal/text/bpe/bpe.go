@@ -22,6 +22,7 @@ type bpe struct {
 	// wholeTokens is set if a pre-token that is in the vocabulary
 	// skips the merges (ignore_merges).
 	wholeTokens *vocabulary
+	pieces      *sentencePiece // set if characters are merged, not bytes
 }
 
 type pairSlot struct{ left, right, rank int32 }
@@ -32,7 +33,7 @@ const (
 	maxScannedBytes = 48
 )
 
-func newBPE(v *vocabulary, merges []merge) bpe {
+func newBPE(v *vocabulary, merges []merge, firstCounts bool) bpe {
 	size := bits.Len(uint(len(merges) * 3 / 2))
 	b := bpe{
 		joined:     make([]int32, len(merges)),
@@ -43,8 +44,10 @@ func newBPE(v *vocabulary, merges []merge) bpe {
 	for i, r := range runeOfByte {
 		b.byteIDs[i] = v.id([]byte(string(r)))
 	}
-	for rank, m := range merges { // of repeated merges the last counts, as in the reference
-		*b.slot(m.left, m.right) = pairSlot{m.left, m.right, int32(rank)}
+	for rank, m := range merges { // of repeated merges the last counts in the reference
+		if slot := b.slot(m.left, m.right); slot.rank == noRank || !firstCounts {
+			*slot = pairSlot{m.left, m.right, int32(rank)}
+		}
 		b.joined[rank] = m.joined
 	}
 	return b
@@ -75,7 +78,10 @@ type link struct{ previous, next, rank int32 }
 // no pair has a rank.
 func (m *merger) appendIDs(ids []int32, piece string) ([]int32, error) {
 	if len(piece) > math.MaxInt32 {
-		return nil, fmt.Errorf("the text has an unbroken run of %d bytes: split it into runs of less than 2 GiB", len(piece))
+		return nil, errLongRun(len(piece))
+	}
+	if m.pieces != nil {
+		return m.appendCharacters(ids, piece)
 	}
 	if m.wholeTokens != nil {
 		m.spelling = AppendSpelling(m.spelling[:0], piece)
@@ -91,13 +97,21 @@ func (m *merger) appendIDs(ids []int32, piece string) ([]int32, error) {
 		}
 		ids = append(ids, id)
 	}
-	if len(piece) <= maxScannedBytes {
-		return ids[:start+m.mergeByScan(ids[start:])], nil
-	}
-	return ids[:start+m.mergeByHeap(ids[start:])], nil
+	return ids[:start+m.merge(ids[start:])], nil
 }
 
-// mergeByScan merges in place and returns how many ids remain.
+func errLongRun(size int) error {
+	return fmt.Errorf("the text has an unbroken run of %d bytes: split it into runs of less than 2 GiB", size)
+}
+
+// merge works in place and returns how many ids remain.
+func (m *merger) merge(ids []int32) int {
+	if len(ids) <= maxScannedBytes {
+		return m.mergeByScan(ids)
+	}
+	return m.mergeByHeap(ids)
+}
+
 func (m *merger) mergeByScan(ids []int32) int {
 	var ranks [maxScannedBytes]int32
 	n := len(ids)
@@ -151,11 +165,8 @@ func (m *merger) mergeByHeap(ids []int32) int {
 		if links[i].rank != rank {
 			continue // one of the two has merged since
 		}
-		absorbed := &links[links[i].next]
-		ids[i], links[i].next, absorbed.rank = m.joined[rank], absorbed.next, noRank
-		if absorbed.next < n {
-			links[absorbed.next].previous = i
-		}
+		ids[i] = m.joined[rank]
+		m.absorbNext(i)
 		rerank(i)
 		if previous := links[i].previous; previous >= 0 {
 			rerank(previous)
@@ -167,4 +178,12 @@ func (m *merger) mergeByHeap(ids []int32) int {
 		kept++
 	}
 	return kept
+}
+
+func (m *merger) absorbNext(i int32) {
+	absorbed := &m.links[m.links[i].next]
+	m.links[i].next, absorbed.rank = absorbed.next, noRank
+	if int(absorbed.next) < len(m.links) {
+		m.links[absorbed.next].previous = i
+	}
 }

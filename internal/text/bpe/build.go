@@ -8,15 +8,18 @@ func (d *definition) build() (*Tokenizer, error) {
 		return nil, damaged("it has no vocabulary")
 	}
 	loadClasses()
-	t := &Tokenizer{bos: noToken, eos: noToken}
-	for _, step := range []func(*definition) error{
-		t.setNormalizer, t.setSplitters, checkDecoder, t.setTokens, t.setAddedTokens, t.setPromptPrefix,
-	} {
+	t := &Tokenizer{bos: noToken, eos: noToken, source: d}
+	steps := []func(*definition) error{t.setNormalizer, t.setSplitters, checkDecoder, t.setTokens, t.setAddedTokens, t.setPromptPrefix}
+	if d.isSentencePiece() {
+		steps = []func(*definition) error{t.setSentencePiece, t.setTokens, t.setAddedTokens, t.setPromptPrefix, t.finishSentencePiece}
+	}
+	for _, step := range steps {
 		if err := step(d); err != nil {
 			return nil, err
 		}
 	}
-	t.bpe = newBPE(d.vocabulary, d.merges)
+	t.bpe = newBPE(d.vocabulary, d.merges, d.firstMergeCounts)
+	t.bpe.pieces, d.merges, d.spans = t.pieces, nil, nil
 	if d.ignoreMerges {
 		t.bpe.wholeTokens = d.vocabulary
 	}
@@ -26,9 +29,12 @@ func (d *definition) build() (*Tokenizer, error) {
 func (t *Tokenizer) setTokens(d *definition) error {
 	v := d.vocabulary
 	bytes, ends := make([]byte, 0, len(v.spellings)), make([]int, v.size())
-	highest := int32(0)
+	highest, unspell := int32(0), appendUnspelled
+	if t.pieces != nil {
+		unspell = appendText
+	}
 	for i, entry := range v.entries {
-		bytes = appendUnspelled(bytes, v.spelling(i))
+		bytes = unspell(bytes, v.spelling(i))
 		ends[i], highest = len(bytes), max(highest, entry.id)
 	}
 	// Gaps are allowed, but must not let a small file claim much memory.
@@ -61,6 +67,10 @@ func (t *Tokenizer) setAddedTokens(d *definition) error {
 			next++
 		}
 		existing, taken := t.Token(id)
+		text := token.Content
+		if t.pieces != nil {
+			text = unmarkSpaces(text)
+		}
 		switch {
 		case token.Content == "" || len(token.Content) > maxAddedTokenBytes:
 			return damaged("added token %d does not have 1 to %d bytes", token.ID, maxAddedTokenBytes)
@@ -70,19 +80,21 @@ func (t *Tokenizer) setAddedTokens(d *definition) error {
 			return damaged("the added token %.40q has the id %d in place of %d", token.Content, token.ID, id)
 		case taken && !inVocabulary:
 			return damaged("two tokens have the id %d", id)
-		case taken && existing != token.Content:
+		case taken && existing != text:
 			return unsupported("an added token (%.40q) that is also the spelling of other bytes", token.Content)
 		}
 		if int(id) == len(t.tokens) {
 			t.tokens = append(t.tokens, "")
 		}
-		seen[token.Content], t.tokens[id], t.added[id] = true, token.Content, true
+		seen[token.Content], t.tokens[id], t.added[id] = true, text, true
 		if !token.Normalized {
 			raw = append(raw, token)
 			continue
 		}
 		if t.nfc {
 			token.Content = toNFC(token.Content)
+		} else if t.pieces != nil {
+			token.Content = t.pieces.normalise(token.Content, AtStart, true)
 		}
 		normalised = append(normalised, token)
 	}
@@ -92,10 +104,13 @@ func (t *Tokenizer) setAddedTokens(d *definition) error {
 
 // idOf returns the token with this text, or noToken. Added tokens come first.
 func (t *Tokenizer) idOf(text string) int32 {
-	for id, added := range t.added {
-		if added && t.tokens[id] == text {
-			return int32(id)
+	for _, token := range t.source.added {
+		if token.Content == text {
+			return token.ID
 		}
+	}
+	if t.pieces != nil {
+		return t.source.vocabulary.id([]byte(text))
 	}
 	if text == "" {
 		return noToken

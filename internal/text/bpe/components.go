@@ -18,14 +18,25 @@ type component struct {
 	Processors    []*component `json:"processors"`
 	Decoders      []*component `json:"decoders"`
 
-	// ByteLevel
-	AddPrefixSpace bool  `json:"add_prefix_space"`
+	// ByteLevel, and Metaspace in older files
+	AddPrefixSpace *bool `json:"add_prefix_space"`
 	UseRegex       *bool `json:"use_regex"` // true if absent
 
 	// Split
 	Pattern  struct{ Regex, String *string } `json:"pattern"`
 	Behavior string                          `json:"behavior"`
 	Invert   bool                            `json:"invert"`
+
+	// Metaspace
+	Replacement   string `json:"replacement"`
+	PrependScheme string `json:"prepend_scheme"`
+	Split         *bool  `json:"split"` // true if absent
+
+	// Prepend, Replace and Strip
+	Prepend string `json:"prepend"`
+	Content string `json:"content"`
+	Start   uint   `json:"start"`
+	Stop    uint   `json:"stop"`
 
 	// Digits
 	IndividualDigits bool `json:"individual_digits"`
@@ -73,7 +84,7 @@ func (t *Tokenizer) setSplitters(d *definition) error {
 		switch step.Type {
 		case "ByteLevel":
 			byteLevel = true
-			if step.AddPrefixSpace {
+			if step.AddPrefixSpace != nil && *step.AddPrefixSpace {
 				return unsupported("the pre-tokenizer option add_prefix_space")
 			}
 			if step.UseRegex == nil || *step.UseRegex {
@@ -92,7 +103,10 @@ func (t *Tokenizer) setSplitters(d *definition) error {
 		}
 	}
 	if !byteLevel {
-		return unsupported("a tokenizer without the ByteLevel pre-tokenizer")
+		return unsupported("a tokenizer without the ByteLevel pre-tokenizer or SentencePiece's spaces")
+	}
+	if d.byteFallback {
+		return unsupported(`the model option "byte_fallback" with ByteLevel`)
 	}
 	return nil
 }
@@ -117,7 +131,7 @@ func (c *component) splitter() (splitter, error) {
 		return hand, nil
 	}
 	compiled, err := compilePattern(source)
-	return splitter{pattern: compiled}, err
+	return splitter{pattern: compiled, source: source}, err
 }
 
 func checkDecoder(d *definition) error {

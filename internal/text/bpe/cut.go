@@ -10,14 +10,14 @@ import (
 )
 
 // LastCut returns the last place in text at which the ids of the two sides, plain
-// or not, are those of the whole, whatever comes before and after text; or 0. It knows no
-// such place for a pattern that has no hand-written splitter.
+// or not, are those of the whole, whatever comes before and after text; or 0. The second
+// side is encoded WithinText. It knows no such place for a pattern that has no hand-written splitter.
 func (t *Tokenizer) LastCut(text string) int {
-	if !t.splitsWordsApart() {
+	if t.pieces == nil && !t.splitsWordsApart() {
 		return 0
 	}
 	reach := utf8.UTFMax
-	for _, token := range t.AddedTokens() {
+	for _, token := range slices.Concat(t.rawAdded.tokens, t.normalisedAdded.tokens) {
 		reach = max(reach, len(token.Content))
 	}
 	margin := 4 * reach // composing can shrink text to a third
@@ -30,6 +30,9 @@ func (t *Tokenizer) LastCut(text string) int {
 }
 
 func (t *Tokenizer) cutsBetween(before, after string) bool {
+	if t.pieces != nil {
+		return t.pieces.cutsBetween(before, after)
+	}
 	if !endsRun(before, after) || t.rawAdded.touches(before, after) {
 		return false
 	}
@@ -52,16 +55,19 @@ func endsRun(before, after string) bool {
 }
 
 // touches reports whether a token spans, ends at or starts at the joint.
-func (s *addedSet) touches(before, after string) bool {
+func (s *addedSet) touches(before, after string) bool { return s.reaches(before, after, 0) }
+
+// reaches with an overlap of 1 counts only the tokens that span the joint.
+func (s *addedSet) reaches(before, after string, overlap int) bool {
 	if len(s.tokens) == 0 {
 		return false
 	}
 	text := before + after
-	for start := range len(before) + 1 {
+	for start := range len(before) + 1 - overlap {
 		if !s.startsOne[text[start]] {
 			continue
 		}
-		if token := s.longestPrefix(text[start:]); token != nil && start+len(token.Content) >= len(before) {
+		if token := s.longestPrefix(text[start:]); token != nil && start+len(token.Content) >= len(before)+overlap {
 			return true
 		}
 	}

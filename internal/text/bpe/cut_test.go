@@ -14,7 +14,7 @@ func TestACutChangesNoID(t *testing.T) {
 	text := mixedText(1, 40_000, "a the", "e\u0301.", "12,", "\u0958\n", "The  ", "=\u0338")
 	// Pre-tokens show every wrong cut, where ids would need the right merges.
 	whole := func(tok *Tokenizer, text string) (parts []string) {
-		_ = tok.splitAtAdded(text, true, func(stretch string) (err error) {
+		_ = tok.splitAtAdded(AtStart, text, true, func(stretch string) (err error) {
 			parts, err = appendPreTokens(parts, stretch, tok.splitters)
 			return err
 		}, func(id int32) { parts = append(parts, "added "+added[id].Content) })

@@ -6,11 +6,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 
-	"github.com/minigpt-go/minigpt/internal/base/textfile"
 	"github.com/minigpt-go/minigpt/internal/format/tokenizerfiles"
 )
 
@@ -52,21 +53,22 @@ func (t declaredToken) resolve(id int32, special bool) AddedToken {
 // tokenizerConfig is the part of tokenizer_config.json that bears on ids, but for the named tokens.
 type tokenizerConfig struct {
 	Class              string                  `json:"tokenizer_class"`
-	AddPrefixSpace     bool                    `json:"add_prefix_space"`
+	AddPrefixSpace     *bool                   `json:"add_prefix_space"`
+	Legacy             bool                    `json:"legacy"`
 	SplitSpecialTokens bool                    `json:"split_special_tokens"`
 	AddBOS             bool                    `json:"add_bos_token"` // transformers 5 ignores these two
 	AddEOS             bool                    `json:"add_eos_token"` // beside a tokenizer.json
 	Added              map[int32]declaredToken `json:"added_tokens_decoder"`
 }
 
-func readConfig(dir string, files map[string]string) (config tokenizerConfig, err error) {
+func readConfig(dir string, files map[string]string, sentencePiece bool) (config tokenizerConfig, err error) {
 	if err := decodeFile(dir, files, tokenizerfiles.Config, &config); err != nil {
 		return config, err
 	}
 	// These two classes take the pre-tokenizer from tokenizer.json. The others build their own.
 	generic := config.Class == "PreTrainedTokenizerFast" || config.Class == "TokenizersBackend"
 	switch {
-	case config.AddPrefixSpace && !generic:
+	case config.AddPrefixSpace != nil && *config.AddPrefixSpace && !generic && !sentencePiece:
 		err = errors.New("add_prefix_space")
 	case config.SplitSpecialTokens:
 		err = errors.New("split_special_tokens")
@@ -209,12 +211,43 @@ func (d *definition) declare(all declarations) (changed bool, err error) {
 	return changed, nil
 }
 
-// withAddedTokens is the text that d was read from, with the added tokens that d has now.
-func (d *definition) withAddedTokens(text string) string {
-	var list strings.Builder
-	_ = textfile.NewJSONEncoder(&list).Encode(d.added) // they always encode
-	if d.addedEnd == 0 {
-		return `{"added_tokens": ` + strings.TrimSpace(list.String()) + "," + text[strings.IndexByte(text, '{')+1:]
+// followClass gives d the rules that transformers' LlamaTokenizer puts in place of the
+// file's own, and returns the settings that changed.
+func (d *definition) followClass(config tokenizerConfig) map[string]string {
+	if strings.TrimSuffix(config.Class, "Fast") != "LlamaTokenizer" || !d.isSentencePiece() {
+		return map[string]string{}
 	}
-	return text[:d.addedStart] + " " + strings.TrimSpace(list.String()) + text[d.addedEnd:]
+	scheme, decoders := "first", unmarkJSON+", "+stripJSON
+	if config.AddPrefixSpace != nil && !*config.AddPrefixSpace {
+		scheme, decoders = "never", unmarkJSON
+	} else if config.Legacy {
+		scheme = "always"
+	}
+	settings := map[string]string{
+		"normalizer":    "null",
+		"pre_tokenizer": fmt.Sprintf(`{"type": "Metaspace", "replacement": "▁", "prepend_scheme": %q, "split": false}`, scheme),
+		"decoder":       `{"type": "Sequence", "decoders": [` + decoders + "]}",
+	}
+	for key, current := range map[string]**component{"normalizer": &d.normalizer, "pre_tokenizer": &d.preTokenizer, "decoder": &d.decoder} {
+		var wanted *component
+		_ = json.Unmarshal([]byte(settings[key]), &wanted) // our own text
+		if reflect.DeepEqual(wanted, *current) {
+			delete(settings, key)
+		}
+		*current = wanted
+	}
+	return settings
+}
+
+// withSettings is the text that d was read from, with new values for some keys.
+func (d *definition) withSettings(text string, settings map[string]string) string {
+	lastFirst := func(a, b string) int { return cmp.Or(cmp.Compare(d.spans[b].end, d.spans[a].end), cmp.Compare(a, b)) }
+	for _, key := range slices.SortedFunc(maps.Keys(settings), lastFirst) {
+		if span, ok := d.spans[key]; ok {
+			text = text[:span.start] + " " + settings[key] + text[span.end:]
+		} else {
+			text = "{" + quote(key) + ": " + settings[key] + "," + text[strings.IndexByte(text, '{')+1:]
+		}
+	}
+	return text
 }

@@ -52,14 +52,15 @@ func (p *encoderPool) put(e *encoder) {
 	}
 }
 
-func (t *Tokenizer) encode(text string, plain bool) ([]int32, error) {
+// EncodeAt is Encode, or EncodePlain if plain, for text that need not start a sequence.
+func (t *Tokenizer) EncodeAt(place Place, text string, plain bool) ([]int32, error) {
 	if t.isZero() {
 		return nil, errZero
 	}
 	e := t.encoders.get(&t.bpe)
 	defer t.encoders.put(e)
 	e.ids = []int32{}
-	err := t.splitAtAdded(text, plain,
+	err := t.splitAtAdded(place, text, plain,
 		func(stretch string) error { return t.encodeStretch(e, stretch) },
 		func(id int32) { e.ids = append(e.ids, id) })
 	if err != nil {
@@ -70,7 +71,16 @@ func (t *Tokenizer) encode(text string, plain bool) ([]int32, error) {
 
 // splitAtAdded passes the added tokens in text to found, and the normalised
 // stretches between them, empty ones too, to between.
-func (t *Tokenizer) splitAtAdded(text string, plain bool, between func(string) error, found func(id int32)) error {
+func (t *Tokenizer) splitAtAdded(place Place, text string, plain bool, between func(string) error, found func(id int32)) error {
+	if s := t.pieces; s != nil {
+		prepared := func(stretch string) error {
+			stretch, place = s.prepare(stretch, place), AfterAdded
+			return between(stretch)
+		}
+		return t.rawAdded.split(text, plain, func(stretch string) error {
+			return t.normalisedAdded.split(s.normalise(stretch, place, len(t.normalisedAdded.tokens) > 0), plain, prepared, found)
+		}, found)
+	}
 	return t.rawAdded.split(text, plain, func(stretch string) error {
 		if t.nfc {
 			stretch = toNFC(stretch)
@@ -80,6 +90,9 @@ func (t *Tokenizer) splitAtAdded(text string, plain bool, between func(string) e
 }
 
 func (t *Tokenizer) encodeStretch(e *encoder, text string) error {
+	if len(text) >= 2*parallelPartBytes && t.pieces != nil {
+		return t.encodeParts(e, t.pieces.cutIntoParts(text, parallelPartBytes))
+	}
 	if len(text) >= 2*parallelPartBytes && t.splitsWordsApart() {
 		return t.encodeParts(e, cutAtWordEnds(text, parallelPartBytes))
 	}

@@ -48,7 +48,7 @@ func TestMergingEqualsBruteForce(t *testing.T) {
 		if err := v.index(); err != nil {
 			t.Fatal(err)
 		}
-		rules := newBPE(&v, merges)
+		rules := newBPE(&v, merges, false)
 		m := merger{bpe: &rules}
 		for _, size := range []int{1, 2, 9, maxScannedBytes, maxScannedBytes + 1, 150} {
 			piece := randomLetters(rapid.Uint64().Draw(t, "seed"), size, "aaabbc")

@@ -16,6 +16,7 @@ import (
 
 	"github.com/minigpt-go/minigpt/internal/base/atomicfile"
 	"github.com/minigpt-go/minigpt/internal/base/textfile"
+	"github.com/minigpt-go/minigpt/internal/format/gguf"
 	"github.com/minigpt-go/minigpt/internal/format/tokenizerfiles"
 )
 
@@ -24,7 +25,12 @@ const (
 	endOfText         = "<|endoftext|>"
 )
 
-func Open(dir string) (*Tokenizer, error) { return openFolder(dir, openMain) }
+func Open(path string) (*Tokenizer, error) {
+	if gguf.Is(path) {
+		return OpenGGUF(path)
+	}
+	return openFolder(path, openMain)
+}
 
 // OpenUndeclared lets tokenizer.json alone decide the ids, whatever the files beside it
 // declare. It is for resuming a run that began with those ids.
@@ -56,7 +62,7 @@ func openFolder(dir string, openMain func(dir string, files map[string]string) (
 		}
 	default:
 		if _, err := os.Stat(filepath.Join(dir, "tokenizer.model")); err == nil {
-			return nil, fmt.Errorf("%s: %w", dir, unsupported("a SentencePiece or tiktoken tokenizer.model"))
+			return nil, fmt.Errorf("%s: %w", dir, errors.New("a SentencePiece or tiktoken tokenizer.model is not supported without a tokenizer.json: save the tokenizer again with transformers"))
 		}
 		return nil, fmt.Errorf("%s: %w: name a model folder that has one", path, fs.ErrNotExist)
 	}
@@ -75,7 +81,7 @@ func openMain(dir string, files map[string]string) (*Tokenizer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	config, err := readConfig(dir, files)
+	config, err := readConfig(dir, files, d.isSentencePiece())
 	if err != nil {
 		return nil, err
 	}
@@ -83,9 +89,11 @@ func openMain(dir string, files map[string]string) (*Tokenizer, error) {
 	if err != nil {
 		return nil, err
 	}
+	settings := d.followClass(config)
 	if changed {
-		files[tokenizerfiles.Main] = d.withAddedTokens(text)
+		settings["added_tokens"] = compact(d.added)
 	}
+	files[tokenizerfiles.Main] = d.withSettings(text, settings)
 	t, err := d.build()
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
@@ -207,7 +215,7 @@ func (t *Tokenizer) Save(dir string) error {
 	if t.isZero() {
 		return errZero
 	}
-	files := maps.Clone(t.files)
+	files := maps.Clone(t.Files())
 	if _, ok := files[tokenizerfiles.Config]; !ok {
 		files[tokenizerfiles.Config] = t.configJSON()
 	}

@@ -13,7 +13,7 @@ import (
 // openLegacy reads a folder from before tokenizer.json. Its files do not say
 // how text is split; that follows from the class, GPT-2's unless one is named.
 func openLegacy(dir string, files map[string]string) (*Tokenizer, error) {
-	config, err := readConfig(dir, files)
+	config, err := readConfig(dir, files, false)
 	if err != nil {
 		return nil, err
 	}

@@ -20,22 +20,30 @@ func damaged(format string, args ...any) error {
 }
 
 func unsupported(format string, args ...any) error {
-	return fmt.Errorf("%s is not supported: use a byte-level BPE tokenizer like those of GPT-2, Llama 3, Qwen2 and SmolLM2", fmt.Sprintf(format, args...))
+	return fmt.Errorf("%s is not supported: use a BPE tokenizer like those of GPT-2, Llama, Qwen, Gemma and Mistral", fmt.Sprintf(format, args...))
 }
 
 // definition is the content of a tokenizer.json.
 type definition struct {
 	normalizer, preTokenizer, postProcessor, decoder *component
 
-	added                []AddedToken
-	addedStart, addedEnd int // where the file lists them, if it does
-	vocabulary           *vocabulary
-	merges               []merge
-	ignoreMerges         bool
+	added            []AddedToken
+	spans            map[string]span // where the file has each setting's value
+	vocabulary       *vocabulary
+	merges           []merge
+	ignoreMerges     bool
+	firstMergeCounts bool // of repeated ones, as in llama.cpp
+
+	// For SentencePiece.
+	byteFallback, fuseUnknown bool
+	unknown                   *string
+	scores                    []float32
 
 	joined     []byte // a buffer for the spelling that a merge makes
 	lastJoined int    // merges tend to make tokens in the vocabulary's order
 }
+
+type span struct{ start, end int }
 
 func parse(text string) (*Tokenizer, error) {
 	d, err := readDefinition(text)
@@ -46,18 +54,18 @@ func parse(text string) (*Tokenizer, error) {
 }
 
 func readDefinition(text string) (*definition, error) {
-	var d definition
+	d := definition{spans: map[string]span{}}
 	s := &scanner{text: text}
 	s.settings(func(key string) {
+		start := s.at
+		defer func() { d.spans[key] = span{start, s.at} }()
 		switch key {
 		case "version":
 			if version := s.string(); version != "1.0" {
 				s.fail(unsupported("the format version %.40q", version))
 			}
 		case "added_tokens":
-			d.addedStart = s.at
 			s.list('[', ']', func() { d.readAddedToken(s) })
-			d.addedEnd = s.at
 		case "normalizer":
 			s.decode(key, &d.normalizer)
 		case "pre_tokenizer":
@@ -125,9 +133,13 @@ func (d *definition) readModel(s *scanner) {
 			}
 		case "ignore_merges":
 			s.decode(key, &d.ignoreMerges)
-		case "unk_token", "fuse_unk": // never used: a byte with no token is an error
-			s.decode(key, new(any))
-		default: // dropout, byte_fallback, and the subword prefix and suffix among them
+		case "unk_token":
+			s.decode(key, &d.unknown)
+		case "fuse_unk":
+			s.decode(key, &d.fuseUnknown)
+		case "byte_fallback":
+			s.decode(key, &d.byteFallback)
+		default: // dropout and the subword prefix and suffix among them
 			if !readIsOff(s, key) {
 				s.fail(unsupported("the model option %.40q", key))
 			}

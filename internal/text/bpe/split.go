@@ -12,6 +12,7 @@ type splitter struct {
 	pattern *pattern
 	// endsWords says that there is always a cut between a letter and a space.
 	endsWords bool
+	source    string // its pattern, or eachDigit
 }
 
 // split yields each pre-token, none of which is empty.
@@ -37,9 +38,9 @@ const (
 
 // handSplitters do what their patterns do, in linear time.
 var handSplitters = map[string]splitter{
-	gpt2Pattern:   {next: nextGPT2, endsWords: true},
-	llama3Pattern: {next: func(text string) int { return nextLlama(text, 3) }, endsWords: true},
-	qwen2Pattern:  {next: func(text string) int { return nextLlama(text, 1) }, endsWords: true},
+	gpt2Pattern:   {next: nextGPT2, endsWords: true, source: gpt2Pattern},
+	llama3Pattern: {next: func(text string) int { return nextLlama(text, 3) }, endsWords: true, source: llama3Pattern},
+	qwen2Pattern:  {next: func(text string) int { return nextLlama(text, 1) }, endsWords: true, source: qwen2Pattern},
 }
 
 func nextGPT2(text string) int {
@@ -165,7 +166,11 @@ func spareLastSpace(text string, end int) int {
 
 // digitSplitter sets digits apart from other text, and from each other if individual.
 func digitSplitter(individual bool) splitter {
-	return splitter{next: func(text string) int {
+	var source string
+	if individual {
+		source = eachDigit
+	}
+	return splitter{source: source, next: func(text string) int {
 		first, size := utf8.DecodeRuneInString(text)
 		inDigits := isDigit(first)
 		if inDigits && individual {

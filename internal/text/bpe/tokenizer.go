@@ -1,10 +1,11 @@
-// Package bpe is byte-level byte-pair encoding. Package tokenizer is its public front, and
+// Package bpe is byte-pair encoding, byte-level and SentencePiece-style. Package tokenizer is its public front, and
 // documents the names that the two share; a *tokenizer.Tokenizer converts to a *[Tokenizer].
 package bpe
 
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -20,12 +21,15 @@ type Tokenizer struct {
 	rawAdded, normalisedAdded addedSet // matched before and after normalising
 	nfc                       bool
 	splitters                 []splitter
+	pieces                    *sentencePiece // nil if it is byte-level
+	source                    *definition    // less its merges, which bpe has
 
 	promptPrefix []int32
 	bos, eos     int32 // noToken where there is none
 
-	files    map[string]string // what Save writes, by name
-	encoders encoderPool
+	files     map[string]string // what Save writes, by name
+	writeMain func() string     // makes tokenizer.json, where files lacks it for coming from GGUF
+	encoders  encoderPool
 }
 
 const noToken = -1
@@ -35,11 +39,11 @@ var errZero = errors.New("the Tokenizer is empty; get one from tokenizer.Open or
 func (t *Tokenizer) isZero() bool { return t == nil || len(t.tokens) == 0 }
 
 func (t *Tokenizer) Encode(text string) ([]int32, error) {
-	return t.encode(text, false)
+	return t.EncodeAt(AtStart, text, false)
 }
 
 func (t *Tokenizer) EncodePlain(text string) ([]int32, error) {
-	return t.encode(text, true)
+	return t.EncodeAt(AtStart, text, true)
 }
 
 func (t *Tokenizer) EncodePrompt(text string) ([]int32, error) {
@@ -58,6 +62,18 @@ func (t *Tokenizer) withPromptPrefix(ids []int32) []int32 {
 }
 
 func (t *Tokenizer) Decode(ids []int32) (string, error) {
+	text, err := t.Join(ids)
+	if err == nil && t.StripsSpace() {
+		text = strings.TrimPrefix(text, " ")
+	}
+	return text, err
+}
+
+// StripsSpace reports whether a space that starts a text is the tokenizer's own, and no part of it.
+func (t *Tokenizer) StripsSpace() bool { return t != nil && t.pieces != nil && t.pieces.strips }
+
+// Join is Decode for ids that continue a text, and so keep a leading space.
+func (t *Tokenizer) Join(ids []int32) (string, error) {
 	if t.isZero() {
 		return "", errZero
 	}
@@ -95,16 +111,29 @@ func (t *Tokenizer) BOS() (int32, bool) { return t.bos, t.bos != noToken && !t.i
 func (t *Tokenizer) EOS() (int32, bool) { return t.eos, t.eos != noToken && !t.isZero() }
 
 // Files returns what Save writes, by name. It must not be changed.
-func (t *Tokenizer) Files() map[string]string { return t.files }
+func (t *Tokenizer) Files() map[string]string {
+	if t.writeMain == nil {
+		return t.files
+	}
+	files := maps.Clone(t.files)
+	files[tokenizerfiles.Main] = t.writeMain()
+	return files
+}
+
+// Companions has at least the Files beside tokenizer.json, and costs nothing.
+func (t *Tokenizer) Companions() map[string]string { return t.files }
 
 // AddedTokens returns the tokens that are matched whole.
 func (t *Tokenizer) AddedTokens() []AddedToken {
-	return slices.Concat(t.rawAdded.tokens, t.normalisedAdded.tokens)
+	if t.isZero() {
+		return nil
+	}
+	return slices.Clone(t.source.added)
 }
 
 // Definition is the text that decides the ids.
 func (t *Tokenizer) Definition() string {
-	if text, ok := t.files[tokenizerfiles.Main]; ok {
+	if text, ok := t.Files()[tokenizerfiles.Main]; ok {
 		return text
 	}
 	return fmt.Sprintf("%q", t.files) // in the order of the names
@@ -113,7 +142,7 @@ func (t *Tokenizer) Definition() string {
 // KeepVocabulary drops the configuration and chat templates, so that Save writes the
 // tokenizer as it does a trained one. It fails if there is no tokenizer.json.
 func (t *Tokenizer) KeepVocabulary() bool {
-	text, ok := t.files[tokenizerfiles.Main]
+	text, ok := t.Files()[tokenizerfiles.Main]
 	if ok {
 		t.files = map[string]string{tokenizerfiles.Main: text}
 	}

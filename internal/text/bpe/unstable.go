@@ -7,6 +7,14 @@ import "github.com/minigpt-go/minigpt/internal/base/human"
 var continuations = []string{"l", "e", "A", "1", "!", " ", "\n"}
 
 func (t *Tokenizer) SplitPrompt(text string) (stable []int32, unstable string, err error) {
+	if stable, unstable, err = t.SplitAt(AtStart, text); err != nil {
+		return nil, "", err
+	}
+	return t.withPromptPrefix(stable), unstable, nil
+}
+
+// SplitAt is to SplitPrompt as EncodeAt is to EncodePrompt.
+func (t *Tokenizer) SplitAt(place Place, text string) (stable []int32, unstable string, err error) {
 	if t.isZero() {
 		return nil, "", errZero
 	}
@@ -16,7 +24,7 @@ func (t *Tokenizer) SplitPrompt(text string) (stable []int32, unstable string, e
 	// A stretch is held back until an added token shows that it is not the last.
 	var last string
 	var encodeErr error
-	err = t.splitAtAdded(text, false,
+	err = t.splitAtAdded(place, text, false,
 		func(stretch string) error { last = stretch; return encodeErr },
 		func(id int32) {
 			if encodeErr == nil {
@@ -37,7 +45,7 @@ func (t *Tokenizer) SplitPrompt(text string) (stable []int32, unstable string, e
 		}
 		last = last[len(piece):]
 	}
-	return t.withPromptPrefix(e.ids), last, nil
+	return e.ids, last, nil
 }
 
 // stablePreTokens returns the pre-tokens, short of the last, that text starts

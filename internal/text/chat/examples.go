@@ -7,6 +7,8 @@ import (
 	"sort"
 	"strings"
 	"time"
+
+	"github.com/minigpt-go/minigpt/internal/text/bpe"
 )
 
 const (
@@ -242,7 +244,7 @@ func (c *conversation) encodeAfter(before string, prompt []int32, reply string) 
 	if err != nil || commonPrefix(ids, prompt) == len(prompt) {
 		return ids, err
 	}
-	ids, err = c.encode(c.marking, reply, nil) // a token spans the two
+	ids, err = c.encodeAt(bpe.WithinText, c.marking, reply, nil) // a token spans the two
 	return slices.Concat(prompt, ids), err
 }
 

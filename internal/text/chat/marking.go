@@ -145,6 +145,10 @@ type anchor struct{ start, end, index int }
 
 // encode returns the ids of marked text, and adds to anchors unless that is nil.
 func (t *Template) encode(m *marking, text string, anchors *[]anchor) ([]int32, error) {
+	return t.encodeAt(bpe.AtStart, m, text, anchors)
+}
+
+func (t *Template) encodeAt(place bpe.Place, m *marking, text string, anchors *[]anchor) ([]int32, error) {
 	var ids []int32
 	var plain strings.Builder
 	var previous bpe.AddedToken
@@ -157,11 +161,11 @@ func (t *Template) encode(m *marking, text string, anchors *[]anchor) ([]int32, 
 			stretch = strings.TrimRightFunc(stretch, unicode.IsSpace)
 		}
 		if plain.Reset(); stretch == "" {
-			previous = next
+			previous, place = next, bpe.AfterAdded
 			return nil
 		}
-		more, err := t.tokenizer.EncodePlain(stretch)
-		ids, previous = append(ids, more...), next
+		more, err := t.tokenizer.EncodeAt(place, stretch, true)
+		ids, previous, place = append(ids, more...), next, bpe.AfterAdded
 		return err
 	}
 	start := -len(m.open)

@@ -2,7 +2,6 @@ package chat
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -12,17 +11,17 @@ import (
 	"github.com/minigpt-go/minigpt/internal/text/chat/render"
 )
 
-const templateFile = "chat_template.jinja"
+const templateFile = tokenizerfiles.Template
 
 // ErrNoTemplate says that a model was not made for chat.
-var ErrNoTemplate = errors.New("the model has no chat template")
+var ErrNoTemplate = tokenizerfiles.ErrNoTemplate
 
 // Open returns the template that came with the tokenizer's folder.
 func Open(tok *bpe.Tokenizer) (*Template, error) {
 	if tok == nil {
 		return nil, ErrNoTemplate
 	}
-	files := tok.Files()
+	files := tok.Companions()
 	config := map[string]json.RawMessage{}
 	for _, name := range []string{tokenizerfiles.SpecialTokens, tokenizerfiles.Config} { // the later one wins
 		if text, ok := files[name]; ok {
@@ -31,7 +30,7 @@ func Open(tok *bpe.Tokenizer) (*Template, error) {
 			}
 		}
 	}
-	source, err := findSource(files[templateFile], config["chat_template"])
+	source, err := tokenizerfiles.ChatTemplate(files)
 	if err != nil {
 		return nil, err
 	}
@@ -46,36 +45,14 @@ func Open(tok *bpe.Tokenizer) (*Template, error) {
 	return t, err
 }
 
-// findSource prefers the template's own file to the configuration, which has one
-// template or a list of named ones.
-func findSource(file string, configured json.RawMessage) (string, error) {
-	source := file
-	if source == "" && configured != nil && json.Unmarshal(configured, &source) != nil {
-		var list []struct{ Name, Template string }
-		if json.Unmarshal(configured, &list) != nil {
-			return "", fmt.Errorf("chat_template in %s is neither text nor a list of named templates; fetch the model again", tokenizerfiles.Config)
-		}
-		for _, named := range list {
-			if named.Name == "default" {
-				return named.Template, nil
-			}
-		}
-		return "", fmt.Errorf(`%w named "default"`, ErrNoTemplate)
-	}
-	if source == "" {
-		return "", ErrNoTemplate
-	}
-	return source, nil
-}
-
 // tokenNames returns the variables such as bos_token.
 func tokenNames(tok *bpe.Tokenizer, config map[string]json.RawMessage) map[string]string {
 	names := map[string]string{}
 	if id, ok := tok.BOS(); ok {
-		names["bos_token"], _ = tok.Token(id)
+		names["bos_token"] = tok.Name(id)
 	}
 	if id, ok := tok.EOS(); ok {
-		names["eos_token"], _ = tok.Token(id)
+		names["eos_token"] = tok.Name(id)
 	}
 	for key, value := range config {
 		var token struct{ Content string }

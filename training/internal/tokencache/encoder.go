@@ -25,6 +25,7 @@ const (
 type segment struct {
 	prefix []int32
 	text   string
+	place  bpe.Place
 	source corpus.Source
 }
 
@@ -145,7 +146,7 @@ func (e *encoder) closeSegment() {
 		e.open.text = strings.Join(e.openText, "")
 		e.filling.segments, e.filling.bytes = append(e.filling.segments, e.open), e.filling.bytes+len(e.open.text)
 		clear(e.openText)
-		e.open, e.openText, e.openBytes = segment{source: e.open.source}, e.openText[:0], 0
+		e.open, e.openText, e.openBytes = segment{place: bpe.WithinText, source: e.open.source}, e.openText[:0], 0
 	}
 }
 
@@ -157,12 +158,8 @@ func (e *encoder) submit() error {
 }
 
 func (b *batch) encode(tok *tokenizer.Tokenizer, parse bool, width int) error {
-	encode := tok.EncodePlain
-	if parse {
-		encode = tok.Encode
-	}
 	for _, s := range b.segments {
-		ids, err := encode(s.text)
+		ids, err := (*bpe.Tokenizer)(tok).EncodeAt(s.place, s.text, !parse)
 		if err != nil {
 			return fmt.Errorf("%s: %w", s.source, err)
 		}
@@ -181,7 +178,7 @@ func (b *batch) encode(tok *tokenizer.Tokenizer, parse bool, width int) error {
 func (e *encoder) write(b *batch) error {
 	part := &e.layout.Parts[b.part]
 	if part.Tokens == 0 && len(b.ids) > 0 && len(e.opening) == 0 {
-		first, _ := e.tok.Token(b.ids[0])
+		first, _ := e.tok.Decode(b.ids[:1])
 		part.PredictedBytes -= int64(len(first))
 	}
 	part.Tokens, e.layout.Highest = part.Tokens+int64(len(b.ids)), max(e.layout.Highest, b.highest)

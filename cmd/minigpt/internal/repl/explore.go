@@ -130,7 +130,7 @@ func (s *Session) healText(ctx context.Context, input string) error {
 	if !s.history.isChat() {
 		text = s.history.openText(text)
 	}
-	stable, unstable, err := s.config.Tokenizer.SplitPrompt(text)
+	stable, unstable, err := s.history.splitOpen(text)
 	if err != nil {
 		return err
 	}

@@ -40,7 +40,7 @@ type request struct {
 func (s *Session) prepare(input string) (r request, err error) {
 	r.Input = input
 	if !s.history.isChat() {
-		if r.ids, err = s.config.Tokenizer.EncodePrompt(s.history.openText(input)); err == nil {
+		if r.ids, err = s.history.encodeOpen(s.history.openText(input)); err == nil {
 			r.ids = s.history.textPrompt(r.ids)
 		}
 		return r, err
@@ -55,7 +55,7 @@ func (s *Session) prepare(input string) (r request, err error) {
 }
 
 func (s *Session) prepareHealed(ctx context.Context, input string) (request, error) {
-	stable, unstable, err := s.config.Tokenizer.SplitPrompt(s.history.openText(input))
+	stable, unstable, err := s.history.splitOpen(s.history.openText(input))
 	if err != nil {
 		return request{}, err
 	}
@@ -106,6 +106,7 @@ func (s *Session) send(ctx context.Context, input string) error {
 func (s *Session) generate(ctx context.Context, r request) (inference.Result, error) {
 	options := s.options
 	options.Samples, options.Seeds, options.LogProbs = 1, nil, s.out.JSON
+	options.IsReply = func(int) bool { return s.history.isChat() }
 	if s.seed != nil {
 		options.Seeds = []uint64{*s.seed}
 		*s.seed++

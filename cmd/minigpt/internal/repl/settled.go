@@ -26,19 +26,26 @@ func (c *conversation) openText(input string) string {
 	return joinTurns(c.settled.rest, c.turns[c.settled.turns:], input)
 }
 
-// openIDs drops what the tokenizer put before the open text, unless that starts the prompt.
-func (c *conversation) openIDs(encoded []int32) []int32 {
+// encodeOpen returns the ids of the open text, which starts the prompt if nothing is settled.
+func (c *conversation) encodeOpen(text string) ([]int32, error) {
 	if len(c.settled.ids) == 0 {
-		return encoded
+		return c.tokenizer.EncodePrompt(text)
 	}
-	prefix, _ := c.tokenizer.EncodePrompt("")
-	return encoded[len(prefix):]
+	return (*bpe.Tokenizer)(c.tokenizer).EncodeAt(bpe.WithinText, text, false)
 }
 
-// textPrompt returns the whole text's ids, given the open text's as a prompt. They are
+// splitOpen is encodeOpen for healing.
+func (c *conversation) splitOpen(text string) (stable []int32, unstable string, err error) {
+	if len(c.settled.ids) == 0 {
+		return c.tokenizer.SplitPrompt(text)
+	}
+	return (*bpe.Tokenizer)(c.tokenizer).SplitAt(bpe.WithinText, text)
+}
+
+// textPrompt returns the whole text's ids, given the open text's. They are
 // valid until the next call.
 func (c *conversation) textPrompt(encoded []int32) []int32 {
-	ids := append(c.settled.ids, c.reuseTokens(c.openIDs(encoded))...)
+	ids := append(c.settled.ids, c.reuseTokens(encoded)...)
 	c.settled.ids = ids[:len(c.settled.ids)]
 	return ids
 }
@@ -54,13 +61,12 @@ func (c *conversation) settle() {
 	if cut == 0 {
 		return
 	}
-	whole, wholeErr := c.tokenizer.EncodePrompt(text)
-	rest, restErr := c.tokenizer.Encode(text[cut:])
+	whole, wholeErr := c.encodeOpen(text)
+	rest, restErr := (*bpe.Tokenizer)(c.tokenizer).EncodeAt(bpe.WithinText, text[cut:], false)
 	if wholeErr != nil || restErr != nil {
 		return
 	}
 	// LastCut knows nothing of special tokens, and may have cut one or stopped before one.
-	whole = c.openIDs(whole)
 	at := len(whole) - len(rest)
 	if at <= 0 || !slices.Equal(whole[at:], rest) || c.tokenizer.IsAdded(rest[0]) {
 		return

@@ -18,13 +18,16 @@ const maxShards = 1024
 
 // wrapperPrefixes are what the classes around a transformer, torch.compile and
 // DistributedDataParallel put in front of its tensors' names.
-var wrapperPrefixes = []string{"transformer.", "model.", "_orig_mod.", "module."}
+var wrapperPrefixes = []string{"transformer.", "model.", "gpt_neox.", "language_model.", "_orig_mod.", "module."}
 
 func bareName(name string) string {
 	for _, prefix := range wrapperPrefixes {
 		if rest, ok := strings.CutPrefix(name, prefix); ok {
 			return bareName(rest)
 		}
+	}
+	if name == neoXHeadName { // which transformers 5 knows by both names
+		return headName
 	}
 	return name
 }

@@ -27,13 +27,14 @@ type Config struct {
 
 	VocabularySize, ContextLength, Width, Layers, Heads int
 	// KVHeads is the number of key and value heads; 0 means Heads. HeadDim is the
-	// width of a head; 0 means Width/Heads. GPT-2 allows no other values.
+	// width of a head; 0 means Width/Heads. GPT-2 and GPT-NeoX allow no other values.
 	KVHeads, HeadDim int
 	// MLPWidth is the feed-forward network's inner width; 0 means 4×Width for
-	// GPT-2, and for Llama 8/3×Width rounded up to a multiple of 32.
+	// GPT-2 and GPT-NeoX, and otherwise 8/3×Width rounded up to a multiple of 32.
 	MLPWidth int
 
-	// Bias gives the linear layers, and GPT-2's norms, a bias.
+	// Bias gives the linear layers, and any LayerNorm, a bias. Qwen3 and Gemma 3 can
+	// have them in attention alone, and Mistral nowhere.
 	Bias bool
 	// TiedEmbeddings makes the token embeddings serve as the output head.
 	TiedEmbeddings bool
@@ -45,6 +46,7 @@ type Config struct {
 
 	modelType   string // empty for the architecture's first family
 	normEpsilon float64
+	windows     windows
 	// variant holds what sets the published models of a family apart, in a type of the family's.
 	variant any
 }
@@ -58,12 +60,19 @@ func (c Config) withDefaults() Config {
 		complete(&c)
 	}
 	c.modelType = c.family().modelType
+	if c.windows = c.windows.forLayers(c.Layers); !c.family().slides {
+		c.windows = windows{}
+	}
 	c.BOS, c.EOS = slices.Clone(c.BOS), slices.Clone(c.EOS)
 	return c
 }
 
-func (c Config) attention() backend.AttentionSpec {
-	return backend.AttentionSpec{Heads: c.Heads, KVHeads: c.KVHeads, HeadDim: c.HeadDim}
+func (c Config) attention(layer int) backend.AttentionSpec {
+	spec := backend.AttentionSpec{Heads: c.Heads, KVHeads: c.KVHeads, HeadDim: c.HeadDim}
+	if c.windows.slides(layer) && c.windows.size < c.ContextLength {
+		spec.Window = c.windows.size
+	}
+	return spec
 }
 
 // Validate reports the first thing that keeps c from describing a model.

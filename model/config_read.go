@@ -2,6 +2,7 @@ package model
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
@@ -16,12 +17,13 @@ var typeNames = [...]string{dtype.F32: "float32", dtype.BF16: "bfloat16", dtype.
 // decodeConfig reads config.json as transformers 4 and 5 write it. An optional
 // key that is absent has the value that it has there.
 func decodeConfig(object keys) (Config, error) {
-	r := &keyReader{keys: object}
+	r := &keyReader{keys: textKeys(object)}
 	r.require("model_type")
 	var c Config
 	var known []string
 	for _, f := range families() {
 		if known = append(known, f.modelType); f.modelType == r.text("model_type", "") {
+			r.keys = f.withDefaultKeys(r.keys)
 			c = f.decode(r)
 			c.Architecture, c.modelType = f.architecture, f.modelType
 		}
@@ -30,6 +32,9 @@ func decodeConfig(object keys) (Config, error) {
 		r.unsupported("model_type", human.Or(known))
 	}
 	r.absent("quantization_config")
+	r.absent("attn_logit_softcapping")
+	r.absent("final_logit_softcapping")
+	r.only("use_bidirectional_attention", false)
 	r.absent("pruned_heads")
 	r.absent("per_layer_config")
 	r.only("add_cross_attention", false)
@@ -40,6 +45,34 @@ func decodeConfig(object keys) (Config, error) {
 	c.BOS = r.tokenIDs("bos_token_id", c.VocabularySize)
 	c.EOS = r.tokenIDs("eos_token_id", c.VocabularySize)
 	return c.withDefaults(), cmp.Or(r.err, c.Validate())
+}
+
+// textKeys is the config of a checkpoint's language model alone.
+func textKeys(object keys) keys {
+	for _, f := range families() {
+		inner, ok := object["text_config"].(map[string]any)
+		if !ok || f.wrapper == "" || object["model_type"] != f.wrapper {
+			continue
+		}
+		text := keys{"model_type": f.modelType}
+		maps.Copy(text, inner)
+		for _, key := range []string{"bos_token_id", "eos_token_id", "tie_word_embeddings", "quantization_config", "dtype", "torch_dtype"} {
+			if object[key] != nil {
+				text[key] = object[key]
+			}
+		}
+		return text
+	}
+	return object
+}
+
+func (f family) withDefaultKeys(object keys) keys {
+	merged, err := parseKeys([]byte(f.defaults))
+	if err != nil { // it has none
+		return object
+	}
+	maps.Copy(merged, object)
+	return merged
 }
 
 // declaredType is the type that config.json says the weights have.

@@ -12,7 +12,7 @@ import (
 // encodeConfig makes the config.json of weights of type typ. It starts from the
 // keys that the model was opened with, if it was.
 func encodeConfig(c Config, opened keys, typ dtype.Type) keys {
-	object := maps.Clone(opened)
+	object := maps.Clone(textKeys(opened))
 	if object == nil {
 		object = c.family().encode(c)
 		object["model_type"] = c.family().modelType

@@ -25,6 +25,7 @@ func (m *Model) Extend(size int, eos ...int32) error {
 		return err
 	}
 	if m.configKeys != nil && config.VocabularySize > m.config.VocabularySize {
+		m.configKeys = textKeys(m.configKeys)
 		m.configKeys["vocab_size"] = config.VocabularySize
 	}
 	network := graph.NetworkOf(m)

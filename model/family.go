@@ -12,13 +12,19 @@ import (
 type Architecture string
 
 // families lists what opens. The first of an Architecture is the one that [New] makes.
-func families() []family { return []family{gpt2Family, llamaFamily, qwen2Family} }
+func families() []family {
+	return []family{gpt2Family, llamaFamily, qwen2Family, qwen3Family, mistralFamily, gemma3Family, neoXFamily}
+}
 
 // A family is one model_type of config.json.
 type family struct {
 	modelType    string
 	architecture Architecture
 	class        string // of transformers
+	// wrapper is the model_type of checkpoints that hold this one under text_config, beside a vision tower.
+	wrapper string
+	// defaults is a JSON object of what transformers takes for keys that are left out, as opposed to null.
+	defaults string
 
 	// decode reads the family's keys of config.json, with the defaults of transformers, and encode writes them.
 	decode func(*keyReader) Config
@@ -29,6 +35,10 @@ type family struct {
 	// define declares the parameters, under the names that transformers gives them.
 	define func(Config, *declarations) forward
 
+	// slides says that its layers can have a sliding window.
+	slides bool
+	// gainOffset is what its files store each gain less.
+	gainOffset float32
 	// transposed says that its files hold linear weights as [inputs, outputs].
 	transposed bool
 	// storesBiases says that its files have no switch for biases, and hold zeros instead.

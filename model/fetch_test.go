@@ -70,7 +70,7 @@ func TestFetchRefusesBeforeTheWeights(t *testing.T) {
 		more          map[string]string
 		missing       bool
 	}{
-		{"gpt2, llama or qwen2", "", map[string]string{configFile: `{"model_type":"bert"}`}, false},
+		{"gpt2, llama, qwen2, ", "", map[string]string{configFile: `{"model_type":"bert"}`}, false},
 		{"config.json of owner/name", "", map[string]string{configFile: `<html>`}, false},
 		{"has no config.json", configFile, nil, true},
 		{"in the safetensors format", "model", nil, true},

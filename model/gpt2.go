@@ -3,6 +3,7 @@ package model
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"gorgonia.org/gorgonia"
 
@@ -15,7 +16,7 @@ const GPT2 Architecture = "gpt2"
 
 var gpt2Family = family{
 	modelType: "gpt2", architecture: GPT2, class: "GPT2LMHeadModel",
-	decode: decodeGPT2, encode: encodeGPT2, validate: validateGPT2, define: defineGPT2,
+	decode: decodeGPT2, encode: encodeGPT2, validate: validateEqualHeads, define: defineGPT2,
 	complete: func(c *Config) {
 		c.MLPWidth, c.variant = cmp.Or(c.MLPWidth, 4*c.Width), variantOf[gpt2Variant](*c)
 	},
@@ -83,7 +84,7 @@ func defineGPT2(c Config, d *declarations) forward {
 				norm:  d.norm(prefix+"ln_1", c.Bias),
 				qkv:   d.dense(prefix+"attn.c_attn", c.Width, 3*c.Width, c.Bias),
 				out:   d.residualDense(prefix+"attn.c_proj", c.Width, c.Bias),
-				heads: c.attention(),
+				heads: c.attention(i),
 			},
 			mlp: gpt2MLP{
 				norm:      d.norm(prefix+"ln_2", c.Bias),
@@ -94,13 +95,13 @@ func defineGPT2(c Config, d *declarations) forward {
 		})
 	}
 	m.norm = d.norm("transformer.ln_f", c.Bias)
-	m.head = d.head(m.tokens)
+	m.head = d.head(headName, m.tokens)
 	return m.forward
 }
 
-func validateGPT2(c Config) error {
+func validateEqualHeads(c Config) error {
 	if c.KVHeads != c.Heads || c.HeadDim != c.Width/c.Heads {
-		return fmt.Errorf("%s has no choice of key-value heads or head dimension; leave them at 0 or use %s", GPT2, Llama)
+		return fmt.Errorf("%s has no choice of key-value heads or head dimension; leave them at 0 or use %s", c.Architecture, Llama)
 	}
 	return nil
 }
@@ -127,30 +128,36 @@ func decodeGPT2(r *keyReader) Config {
 		Dropout:        r.number("resid_pdrop", 0.1),
 		normEpsilon:    r.positive("layer_norm_epsilon", 1e-5),
 	}
-	switch r.text("activation_function", "gelu_new") {
-	case "gelu_new", "gelu_pytorch_tanh", "gelu_fast":
-	case "gelu":
-		c.variant = gpt2Variant{exactGELU: true}
-	default:
-		r.unsupported("activation_function", "gelu or gelu_new")
-	}
+	c.variant = gpt2Variant{exactGELU: decodeGELU(r, "activation_function", "gelu_new")}
 	r.only("scale_attn_weights", true)
 	r.only("scale_attn_by_inverse_layer_idx", false)
 	return c
 }
 
-func encodeGPT2(c Config) keys {
-	activation := "gelu_new"
-	if variantOf[gpt2Variant](c).exactGELU {
-		activation = "gelu"
+// decodeGELU reports whether the activation is the exact form.
+func decodeGELU(r *keyReader, key, fallback string) bool {
+	name := r.text(key, fallback)
+	if !slices.Contains([]string{"gelu", "gelu_new", "gelu_pytorch_tanh", "gelu_fast"}, name) {
+		r.unsupported(key, "gelu or gelu_new")
 	}
+	return name == "gelu"
+}
+
+func encodeGELU(exact bool) string {
+	if exact {
+		return "gelu"
+	}
+	return "gelu_new"
+}
+
+func encodeGPT2(c Config) keys {
 	return keys{
 		"n_positions":                     c.ContextLength,
 		"n_embd":                          c.Width,
 		"n_layer":                         c.Layers,
 		"n_head":                          c.Heads,
 		"n_inner":                         c.MLPWidth,
-		"activation_function":             activation,
+		"activation_function":             encodeGELU(variantOf[gpt2Variant](c).exactGELU),
 		"layer_norm_epsilon":              decimal(c.normEpsilon),
 		"embd_pdrop":                      decimal(c.Dropout),
 		"attn_pdrop":                      decimal(c.Dropout),

@@ -21,6 +21,9 @@ const (
 	gpt2Fixture   = "testdata/training/gpt2"
 	llamaFixture  = "testdata/training/llama-untied"
 	qwen2Fixture  = "testdata/training/qwen2"
+	gemma3Fixture = "testdata/training/gemma3"
+	neoXFixture   = "testdata/training/neox"
+	visionFixture = "testdata/forms/gemma3-vision-transformers4"
 	shardsFixture = "testdata/forms/llama-shards"
 )
 

@@ -80,6 +80,13 @@ func (r *keyReader) failf(format string, args ...any) {
 	}
 }
 
+// include takes over the error of the reader of a nested object.
+func (r *keyReader) include(name string, nested *keyReader) {
+	if nested.err != nil {
+		r.failf("in %s, %w", name, nested.err)
+	}
+}
+
 func (r *keyReader) has(key string) bool { return r.keys[key] != nil }
 
 // shown is a key's value as an error message may hold it: short, and printable.

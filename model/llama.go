@@ -3,7 +3,6 @@ package model
 import (
 	"cmp"
 	"fmt"
-	"math"
 
 	"gorgonia.org/gorgonia"
 
@@ -53,13 +52,19 @@ type llamaLayer struct {
 type llamaAttention struct {
 	norm                   graph.Norm
 	query, key, value, out graph.Dense
-	heads                  backend.AttentionSpec
-	frequencies            []float32
+	// queryNorm and keyNorm, in the families that have them, act on each head.
+	queryNorm, keyNorm graph.Norm
+	heads              backend.AttentionSpec
+	rotation           graph.Rotation
 }
 
 func (a llamaAttention) apply(b *graph.Builder, x *gorgonia.Node) *gorgonia.Node {
 	qkv := b.Linear(b.RMSNorm(x, a.norm), a.query, a.key, a.value)
-	qkv = b.RoPE(qkv, a.heads, a.frequencies)
+	if a.queryNorm.Gain == nil {
+		qkv = b.RoPE(qkv, a.heads, a.rotation)
+	} else {
+		qkv = b.NormedRoPE(qkv, a.heads, a.rotation, a.queryNorm, a.keyNorm)
+	}
 	return b.Linear(b.Attention(qkv, a.heads), a.out)
 }
 
@@ -73,43 +78,58 @@ func (m llamaMLP) apply(b *graph.Builder, x *gorgonia.Node) *gorgonia.Node {
 	return b.Linear(hidden, m.down)
 }
 
-func defineLlama(c Config, d *declarations) forward {
+func defineLlama(c Config, d *declarations) forward { return defineLlamaWith(c, d, false) }
+
+func defineLlamaWith(c Config, d *declarations, headNorms bool) forward {
 	v := variantOf[llamaVariant](c)
 	qkvBias, outputBias, mlpBias := c.Bias && !v.noQKVBias, c.Bias && !v.noOutputBias, c.Bias && !v.noMLPBias
-	queries, keys := c.Heads*c.HeadDim, c.KVHeads*c.HeadDim
-	frequencies := v.rope.frequencies(c.HeadDim)
+	rotation := v.rope.rotation(c.HeadDim)
 
 	m := llama{tokens: d.embedding("model.embed_tokens", c.VocabularySize)}
 	for i := range c.Layers {
 		prefix := fmt.Sprintf("model.layers.%d.", i)
-		m.layers = append(m.layers, llamaLayer{
-			attention: llamaAttention{
-				norm:        d.norm(prefix+"input_layernorm", false),
-				query:       d.dense(prefix+"self_attn.q_proj", c.Width, queries, qkvBias),
-				key:         d.dense(prefix+"self_attn.k_proj", c.Width, keys, qkvBias),
-				value:       d.dense(prefix+"self_attn.v_proj", c.Width, keys, qkvBias),
-				out:         d.residualDense(prefix+"self_attn.o_proj", queries, outputBias),
-				heads:       c.attention(),
-				frequencies: frequencies,
-			},
-			mlp: llamaMLP{
-				norm: d.norm(prefix+"post_attention_layernorm", false),
-				gate: d.dense(prefix+"mlp.gate_proj", c.Width, c.MLPWidth, mlpBias),
-				up:   d.dense(prefix+"mlp.up_proj", c.Width, c.MLPWidth, mlpBias),
-				down: d.residualDense(prefix+"mlp.down_proj", c.MLPWidth, mlpBias),
-			},
-		})
+		attention := d.llamaAttention(prefix, qkvBias, outputBias, headNorms)
+		attention.heads, attention.rotation = c.attention(i), rotation
+		m.layers = append(m.layers, llamaLayer{attention, d.llamaMLP(prefix, "post_attention_layernorm", mlpBias)})
 	}
 	m.norm = d.norm("model.norm", false)
-	m.head = d.head(m.tokens)
+	m.head = d.head(headName, m.tokens)
 	return m.forward
+}
+
+func (d *declarations) llamaAttention(prefix string, qkvBias, outputBias, headNorms bool) llamaAttention {
+	c := d.config
+	queries, keys := c.Heads*c.HeadDim, c.KVHeads*c.HeadDim
+	a := llamaAttention{
+		norm:  d.norm(prefix+"input_layernorm", false),
+		query: d.dense(prefix+"self_attn.q_proj", c.Width, queries, qkvBias),
+		key:   d.dense(prefix+"self_attn.k_proj", c.Width, keys, qkvBias),
+		value: d.dense(prefix+"self_attn.v_proj", c.Width, keys, qkvBias),
+	}
+	if headNorms {
+		a.queryNorm, a.keyNorm = d.normOfWidth(prefix+"self_attn.q_norm", c.HeadDim), d.normOfWidth(prefix+"self_attn.k_norm", c.HeadDim)
+	}
+	a.out = d.residualDense(prefix+"self_attn.o_proj", queries, outputBias)
+	return a
+}
+
+func (d *declarations) llamaMLP(prefix, norm string, bias bool) llamaMLP {
+	c := d.config
+	return llamaMLP{
+		norm: d.norm(prefix+norm, false),
+		gate: d.dense(prefix+"mlp.gate_proj", c.Width, c.MLPWidth, bias),
+		up:   d.dense(prefix+"mlp.up_proj", c.Width, c.MLPWidth, bias),
+		down: d.residualDense(prefix+"mlp.down_proj", c.MLPWidth, bias),
+	}
 }
 
 func completeLlama(c *Config) {
 	v := variantOf[llamaVariant](*c)
 	v.rope.theta = cmp.Or(v.rope.theta, defaultRoPETheta)
-	c.MLPWidth, c.variant = cmp.Or(c.MLPWidth, (8*c.Width+95)/96*32), v
+	c.MLPWidth, c.variant = gatedMLPWidth(*c), v
 }
+
+func gatedMLPWidth(c Config) int { return cmp.Or(c.MLPWidth, (8*c.Width+95)/96*32) }
 
 func validateLlama(c Config) error {
 	if c.HeadDim%2 != 0 {
@@ -123,15 +143,28 @@ func decodeLlama(r *keyReader) Config {
 	if attention, mlp := r.flag("attention_bias", false), r.flag("mlp_bias", false); attention || mlp {
 		c.Bias, v.noQKVBias, v.noOutputBias, v.noMLPBias = true, !attention, !attention, !mlp
 	}
-	refuseWindow(r, 0, c.ContextLength)
+	// transformers gives Llama no window, so one that would hide anything has no agreed meaning.
+	if w := decodeWindows(r, c.Layers, func(int) bool { return false }); w.size != 0 && w.size < c.ContextLength {
+		r.failf("a %s of %d tokens in a context of %d is not supported for llama; set model_type to mistral, or lower max_position_embeddings to %[2]d",
+			windowKey, w.size, c.ContextLength)
+	}
 	c.variant = v
 	return c
 }
 
-// decodeLlamaShape reads the keys that Llama's descendants share.
+// decodeLlamaShape reads the keys that Llama's close descendants share.
 func decodeLlamaShape(r *keyReader, defaultContext int) (Config, llamaVariant) {
+	c := decodeLlamaSizes(r, defaultContext)
+	if activation := r.text("hidden_act", "silu"); activation != "silu" && activation != "swish" {
+		r.unsupported("hidden_act", "silu")
+	}
+	r.only("rope_interleaved", false)
+	return c, llamaVariant{rope: decodeRoPE(r, c.ContextLength)}
+}
+
+func decodeLlamaSizes(r *keyReader, defaultContext int) Config {
 	r.require("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
-	c := Config{
+	return Config{
 		ContextLength:  r.size("max_position_embeddings", defaultContext, maxContext),
 		Width:          r.size("hidden_size", 0, maxWidth),
 		Layers:         r.size("num_hidden_layers", 0, maxLayers),
@@ -143,29 +176,6 @@ func decodeLlamaShape(r *keyReader, defaultContext int) (Config, llamaVariant) {
 		Dropout:        r.number("attention_dropout", 0),
 		normEpsilon:    r.positive("rms_norm_eps", 1e-6),
 	}
-	if activation := r.text("hidden_act", "silu"); activation != "silu" && activation != "swish" {
-		r.unsupported("hidden_act", "silu")
-	}
-	r.only("rope_interleaved", false)
-	for _, layerType := range typed[[]any](r, "layer_types", nil, "a list") {
-		if layerType != "full_attention" && (layerType != slidingAttention || !r.has(windowKey)) {
-			r.unsupported("layer_types", "full_attention in every layer")
-			break
-		}
-	}
-	return c, llamaVariant{rope: decodeRoPE(r, c.ContextLength)}
-}
-
-const windowKey, slidingAttention = "sliding_window", "sliding_attention"
-
-// refuseWindow lets a sliding window pass if it holds the whole context, and so hides nothing.
-func refuseWindow(r *keyReader, fallback, context int) {
-	if _, stated := r.keys[windowKey]; stated {
-		fallback = 0 // null is no window
-	}
-	if window := r.size(windowKey, fallback, math.MaxInt32); window != 0 && window < context {
-		r.failf("a %s of %d tokens in a context of %d is not supported; lower max_position_embeddings to %[2]d", windowKey, window, context)
-	}
 }
 
 func encodeLlama(c Config) keys {
@@ -176,7 +186,12 @@ func encodeLlama(c Config) keys {
 
 // encodeLlamaShape uses the keys of transformers 4, which 5 reads too.
 func encodeLlamaShape(c Config) keys {
-	rope := variantOf[llamaVariant](c).rope
+	object, rope := encodeLlamaSizes(c), variantOf[llamaVariant](c).rope
+	object["hidden_act"], object["rope_theta"], object["rope_scaling"] = "silu", decimal(rope.theta), encodeRoPEScaling(rope)
+	return object
+}
+
+func encodeLlamaSizes(c Config) keys {
 	return keys{
 		"max_position_embeddings": c.ContextLength,
 		"hidden_size":             c.Width,
@@ -185,10 +200,7 @@ func encodeLlamaShape(c Config) keys {
 		"num_key_value_heads":     c.KVHeads,
 		"head_dim":                c.HeadDim,
 		"intermediate_size":       c.MLPWidth,
-		"hidden_act":              "silu",
 		"rms_norm_eps":            decimal(c.normEpsilon),
 		"attention_dropout":       decimal(c.Dropout),
-		"rope_theta":              decimal(rope.theta),
-		"rope_scaling":            encodeRoPEScaling(rope),
 	}
 }

@@ -123,7 +123,10 @@ func (c *checkpoint) refuseUndeclaredBiases(params []*graph.Param) error {
 }
 
 // knownBuffers end the names of tensors that are worked out, not learnt: masks and RoPE's frequencies.
-var knownBuffers = []string{".attn.bias", ".attn.masked_bias", "rotary_emb.inv_freq"}
+var knownBuffers = []string{".attn.bias", ".attention.bias", ".masked_bias", "rotary_emb.inv_freq"}
+
+// visionParts start the bare names of the tensors that only images need.
+var visionParts = []string{"vision_tower.", "multi_modal_projector."}
 
 // unused lists the stored tensors that nothing accounts for. A spare head is a tied one's copy.
 func (c *checkpoint) unused(params []*graph.Param) (names []string) {
@@ -132,8 +135,9 @@ func (c *checkpoint) unused(params []*graph.Param) (names []string) {
 	for _, p := range params {
 		delete(spare, bareName(p.Name))
 	}
-	for _, at := range spare {
-		if !slices.ContainsFunc(knownBuffers, func(suffix string) bool { return strings.HasSuffix(at.name, suffix) }) {
+	for bare, at := range spare {
+		if !slices.ContainsFunc(visionParts, func(prefix string) bool { return strings.HasPrefix(bare, prefix) }) &&
+			!slices.ContainsFunc(knownBuffers, func(suffix string) bool { return strings.HasSuffix(at.name, suffix) }) {
 			names = append(names, at.name)
 		}
 	}
@@ -156,7 +160,7 @@ func unusedWarning(dir string, names []string) string {
 }
 
 // bind points each parameter at its mapped tensor, or at a copy where that is
-// misaligned or has to be converted.
+// misaligned or has to be converted or reordered.
 func (c *checkpoint) bind(config Config, params []*graph.Param, conversion *dtype.Type) error {
 	var copied []*graph.Param
 	sources := map[*graph.Param]stored{}
@@ -166,7 +170,7 @@ func (c *checkpoint) bind(config Config, params []*graph.Param, conversion *dtyp
 			return err
 		}
 		p.Type = config.typeFor(p, *cmp.Or(conversion, &source.Type))
-		if p.Type == source.Type && uintptr(unsafe.Pointer(&source.Data[0]))%uintptr(p.Type.Size()) == 0 {
+		if p.Type == source.Type && p.InterleavedHeads == 0 && uintptr(unsafe.Pointer(&source.Data[0]))%uintptr(p.Type.Size()) == 0 {
 			p.Data = source.Data
 		} else {
 			copied, sources[p] = append(copied, p), source
@@ -179,7 +183,7 @@ func (c *checkpoint) bind(config Config, params []*graph.Param, conversion *dtyp
 	return fillChunks(copied, func(part chunk, converter *converter) error {
 		source := sources[part.Param]
 		return converter.fill(part, source.Type, func(data []byte) error {
-			return source.file.ReadAt(source.Name, data, part.start*source.Type.Size())
+			return source.readInOrder(part.Param, data, part.start*source.Type.Size())
 		})
 	})
 }

@@ -1,5 +1,5 @@
-// Package model defines GPT-2 and Llama transformers, and opens and saves them
-// as Hugging Face folders. The central type is [Model].
+// Package model defines GPT-2, Llama, Qwen3, Mistral, Gemma 3 and GPT-NeoX transformers,
+// and opens and saves them as Hugging Face folders. The central type is [Model].
 //
 // Qwen2 and SmolLM2 open as Llama. Weights come from safetensors files in f32,
 // f16 or bf16; a folder that is quantised, or asks for arithmetic that is not

@@ -13,6 +13,7 @@ const headName = "lm_head.weight"
 type declarations struct {
 	config     Config
 	transposed bool
+	gainOffset float32
 	params     []*graph.Param
 	// biases wait for the end of their sub-layer, so that the weights of one
 	// product (q, k and v; gate and up) are neighbours, and so are their biases.
@@ -21,7 +22,7 @@ type declarations struct {
 
 // define lays out the model that c describes. c has its defaults filled in.
 func define(c Config) *graph.Network {
-	d := &declarations{config: c, transposed: c.family().transposed}
+	d := &declarations{config: c, transposed: c.family().transposed, gainOffset: c.family().gainOffset}
 	forward := c.family().define(c, d)
 	return &graph.Network{
 		Params: d.params, Forward: forward, Vocabulary: c.VocabularySize, Context: c.ContextLength,
@@ -43,19 +44,25 @@ func (d *declarations) embedding(name string, rows int) *graph.Param {
 	return d.add(name+".weight", graph.Embedding, rows, d.config.Width)
 }
 
-func (d *declarations) head(tokens *graph.Param) *graph.Param {
+func (d *declarations) head(name string, tokens *graph.Param) *graph.Param {
 	if d.config.TiedEmbeddings {
 		return tokens
 	}
-	return d.add(headName, graph.Head, tokens.Shape...)
+	return d.add(name, graph.Head, tokens.Shape...)
 }
 
 func (d *declarations) norm(name string, bias bool) graph.Norm {
-	norm := graph.Norm{Gain: d.add(name+".weight", graph.Gain, d.config.Width), Epsilon: float32(d.config.normEpsilon)}
+	norm := d.normOfWidth(name, d.config.Width)
 	if bias {
 		norm.Bias = d.add(name+".bias", graph.Bias, d.config.Width)
 	}
 	return norm
+}
+
+func (d *declarations) normOfWidth(name string, width int) graph.Norm {
+	return graph.Norm{
+		Gain: d.add(name+".weight", graph.Gain, width), Epsilon: float32(d.config.normEpsilon), GainOffset: d.gainOffset,
+	}
 }
 
 // residualDense ends a sub-layer.

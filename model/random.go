@@ -38,7 +38,7 @@ func (c Config) initial(p *graph.Param) distribution {
 	const deviation = 0.02
 	switch {
 	case p.Role == graph.Gain:
-		return distribution{mean: 1}
+		return distribution{mean: float64(1 - c.family().gainOffset)}
 	case p.Role == graph.Bias:
 		return distribution{}
 	case p.EndsSublayer: // so that the residual stream's variance does not grow with depth

@@ -1,6 +1,10 @@
 package model
 
-import "math"
+import (
+	"math"
+
+	"github.com/minigpt-go/minigpt/internal/compute/graph"
+)
 
 const defaultRoPETheta = 10000
 
@@ -8,17 +12,28 @@ const defaultRoPETheta = 10000
 const (
 	ropeLinear = "linear"
 	ropeLlama3 = "llama3"
+	ropeYaRN   = "yarn"
 )
+
+const partialRoPEKey, originalContextKey = "partial_rotary_factor", "original_max_position_embeddings"
 
 // rope describes rotary position embeddings (Su et al., 2021).
 type rope struct {
 	theta   float64
 	scaling string // empty for none
 	factor  float64
-	// Llama 3 slows the pairs that turn fewer than lowTurns times in
-	// originalContext positions, keeps those above highTurns, and blends between.
+	// Llama 3 and YaRN slow the pairs that turn fewer than lowTurns times in
+	// originalContext positions, keep those above highTurns, and blend between.
 	lowTurns, highTurns float64
 	originalContext     int
+	// YaRN multiplies the turned values by attentionFactor, and blends between whole pairs unless untruncated.
+	attentionFactor float64
+	untruncated     bool
+}
+
+// rotation turns the first dim values of a head.
+func (r rope) rotation(dim int) graph.Rotation {
+	return graph.Rotation{Frequencies: r.frequencies(dim), Multiplier: float32(r.attentionFactor)}
 }
 
 // frequencies gives the angle per position of each pair in a head. It rounds to
@@ -26,12 +41,33 @@ type rope struct {
 // frequency is worth 0.006 radians. The conversions also forbid fused
 // multiply-adds.
 func (r rope) frequencies(headDim int) []float32 {
-	frequencies := make([]float32, headDim/2)
+	frequencies := make([]float32, max(headDim/2, 0))
 	for i := range frequencies {
 		exponent := float32(2*i) / float32(headDim)
-		frequencies[i] = r.scale(1 / float32(math.Pow(float64(float32(r.theta)), float64(exponent))))
+		period := float32(math.Pow(float64(float32(r.theta)), float64(exponent)))
+		if r.scaling == ropeYaRN {
+			kept := r.yarnKept(i, headDim)
+			frequencies[i] = float32(1/(float32(r.factor)*period)*(1-kept)) + float32(1/period*kept)
+		} else {
+			frequencies[i] = r.scale(1 / period)
+		}
 	}
 	return frequencies
+}
+
+// yarnKept is the share of a pair's frequency that YaRN (Peng et al., 2023) does not slow.
+func (r rope) yarnKept(pair, headDim int) float32 {
+	pairWith := func(turns float64) float64 {
+		return float64(headDim) * math.Log(float64(r.originalContext)/(turns*2*math.Pi)) / (2 * math.Log(r.theta))
+	}
+	first, last := pairWith(r.highTurns), pairWith(r.lowTurns)
+	if !r.untruncated {
+		first, last = math.Floor(first), math.Ceil(last)
+	}
+	if first, last = max(first, 0), min(last, float64(headDim-1)); first == last {
+		last += 0.001
+	}
+	return 1 - max(0, min(1, (float32(pair)-float32(first))/float32(last-first)))
 }
 
 func (r rope) scale(frequency float32) float32 {
@@ -55,12 +91,31 @@ func (r rope) scale(frequency float32) float32 {
 // decodeRoPE reads rope_theta and rope_scaling (transformers 4), or
 // rope_parameters, which holds both (transformers 5).
 func decodeRoPE(outer *keyReader, context int) rope {
-	section := "rope_scaling"
-	if len(outer.object(section)) == 0 {
-		section = "rope_parameters"
+	name := ropeSectionName(outer)
+	refusePartialRoPE(outer)
+	return decodeRoPESection(outer, name, outer.object(name), outer.positive("rope_theta", defaultRoPETheta), context)
+}
+
+func ropeSectionName(r *keyReader) string {
+	if len(r.object("rope_scaling")) > 0 {
+		return "rope_scaling"
 	}
-	r := &keyReader{keys: outer.object(section)}
-	result := rope{theta: r.positive("rope_theta", outer.positive("rope_theta", defaultRoPETheta))}
+	return "rope_parameters"
+}
+
+func refusePartialRoPE(r *keyReader) {
+	if r.number(partialRoPEKey, 1) != 1 {
+		r.unsupported(partialRoPEKey, partialRoPEKey+" = 1")
+	}
+}
+
+// decodeRoPESection reads one object of settings. theta serves where it has none of its own.
+func decodeRoPESection(outer *keyReader, name string, section keys, theta float64, context int) rope {
+	r := &keyReader{keys: section}
+	result := rope{theta: r.positive("rope_theta", theta)}
+	originalContext := func() int {
+		return outer.size(originalContextKey, r.size(originalContextKey, context, maxContext), maxContext)
+	}
 
 	typeKey := "rope_type"
 	if !r.has(typeKey) {
@@ -72,27 +127,40 @@ func decodeRoPE(outer *keyReader, context int) rope {
 		r.require("factor")
 		result.scaling, result.factor = scaling, r.positive("factor", 1)
 	case ropeLlama3:
-		const contextKey = "original_max_position_embeddings"
 		r.require("factor", "low_freq_factor", "high_freq_factor")
 		result.scaling, result.factor = scaling, r.positive("factor", 1)
 		result.lowTurns, result.highTurns = r.positive("low_freq_factor", 1), r.positive("high_freq_factor", 4)
-		result.originalContext = outer.size(contextKey, r.size(contextKey, context, maxContext), maxContext)
+		result.originalContext = originalContext()
 		if result.highTurns <= result.lowTurns {
 			r.mustBe("high_freq_factor", "above low_freq_factor")
 		}
+	case ropeYaRN:
+		result.scaling, result.originalContext = scaling, originalContext()
+		result.decodeYaRN(r, context)
 	default:
-		r.unsupported(typeKey, "default, dynamic, linear or llama3")
+		r.unsupported(typeKey, "default, dynamic, linear, llama3 or yarn")
 	}
-	r.absent("full_attention") // settings for each type of layer
-	for _, level := range []*keyReader{outer, r} {
-		if level.number("partial_rotary_factor", 1) != 1 {
-			level.unsupported("partial_rotary_factor", "partial_rotary_factor = 1")
-		}
-	}
-	if r.err != nil {
-		outer.failf("in %s, %w", section, r.err)
-	}
+	r.absent(fullAttention) // settings for each type of layer
+	r.absent(slidingAttention)
+	r.absent("llama_4_scaling_beta")
+	refusePartialRoPE(r)
+	outer.include(name, r)
 	return result
+}
+
+func (r *rope) decodeYaRN(from *keyReader, context int) {
+	r.factor = from.positive("factor", float64(context)/float64(r.originalContext))
+	r.lowTurns, r.highTurns = from.positive("beta_slow", 1), from.positive("beta_fast", 32)
+	r.untruncated = !from.flag("truncate", true)
+	magnitude := func(weight float64) float64 { return 1 + 0.1*weight*math.Log(max(r.factor, 1)) }
+	r.attentionFactor = magnitude(1)
+	if from.number("mscale", 0) != 0 && from.number("mscale_all_dim", 0) != 0 {
+		r.attentionFactor = magnitude(from.positive("mscale", 1)) / magnitude(from.positive("mscale_all_dim", 1))
+	}
+	r.attentionFactor = from.positive("attention_factor", r.attentionFactor)
+	if r.theta <= 1 || r.highTurns < r.lowTurns {
+		from.failf("yarn needs a rope_theta above 1 and a beta_fast of at least beta_slow; correct them")
+	}
 }
 
 func encodeRoPEScaling(r rope) keys {
@@ -100,9 +168,14 @@ func encodeRoPEScaling(r rope) keys {
 		return nil
 	}
 	object := keys{"rope_type": r.scaling, "factor": decimal(r.factor)}
-	if r.scaling == ropeLlama3 {
+	switch r.scaling {
+	case ropeLlama3:
 		object["low_freq_factor"], object["high_freq_factor"] = decimal(r.lowTurns), decimal(r.highTurns)
-		object["original_max_position_embeddings"] = r.originalContext
+		object[originalContextKey] = r.originalContext
+	case ropeYaRN:
+		object["beta_slow"], object["beta_fast"] = decimal(r.lowTurns), decimal(r.highTurns)
+		object["attention_factor"], object["truncate"] = decimal(r.attentionFactor), !r.untruncated
+		object[originalContextKey] = r.originalContext
 	}
 	return object
 }

@@ -39,7 +39,7 @@ func (m *Model) Save(dir string) error {
 	}
 	var tensors []safetensors.Tensor
 	for _, p := range params {
-		tensors = append(tensors, safetensors.Tensor{Name: p.Name, Type: p.Type, Shape: p.Shape, Data: p.Data})
+		tensors = append(tensors, safetensors.Tensor{Name: p.Name, Type: p.Type, Shape: p.Shape, Data: inFileOrder(p)})
 	}
 	for _, p := range paddingBiases(m.config) {
 		zeros := make([]byte, p.Len()*typ.Size())

@@ -20,11 +20,18 @@ import (
 func newVariants(t *testing.T) []*Model {
 	t.Helper()
 	var configs []Config
-	for _, c := range []Config{tinyGPT2, tinyLlama} {
+	for _, architecture := range []Architecture{GPT2, Llama, Qwen3, Mistral, Gemma3, GPTNeoX} {
+		c := tinyLlama
+		switch c.Architecture = architecture; architecture {
+		case GPT2:
+			c = tinyGPT2
+		case GPTNeoX:
+			c.Heads = 2
+		}
 		configs = append(configs, c)
 		c.TiedEmbeddings, c.Dropout, c.BOS, c.EOS = true, 0.25, []int32{1}, []int32{2, 3}
 		configs = append(configs, c)
-		c.Bias = true
+		c.Bias = architecture != Mistral
 		configs = append(configs, c)
 	}
 	for _, dir := range transformersFixtures(t) {

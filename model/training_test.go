@@ -12,6 +12,10 @@ import (
 	"github.com/minigpt-go/minigpt/internal/compute/graph"
 )
 
+func asInFile(p *graph.Param, values []float32) []float32 {
+	return dtype.View[float32](inFileOrder(&graph.Param{InterleavedHeads: p.InterleavedHeads, Data: dtype.Bytes(values)}))
+}
+
 func TestGradientsAndTenStepsMatchPyTorch(t *testing.T) {
 	const steps, sequences, length = 10, 3, 11
 	for _, dir := range fixtures(t, "training/*") {
@@ -37,7 +41,7 @@ func TestGradientsAndTenStepsMatchPyTorch(t *testing.T) {
 					for _, p := range paramsOf(m) {
 						gradient, err := trainer.Read(engine.Gradients, p)
 						check(t, err)
-						wantClose(t, "gradient of "+p.Name, gradient, want["gradient."+p.Name], 2e-5)
+						wantClose(t, "gradient of "+p.Name, asInFile(p, gradient), want["gradient."+p.Name], 2e-5)
 					}
 				}
 				check(t, trainer.Update(backend.Update{
@@ -54,7 +58,7 @@ func TestGradientsAndTenStepsMatchPyTorch(t *testing.T) {
 			saved := t.TempDir()
 			check(t, m.Save(saved))
 			for _, p := range paramsOf(open(t, saved, Options{})) {
-				wantClose(t, "final "+p.Name, valuesOf(p), want["final."+p.Name], 1e-4)
+				wantClose(t, "final "+p.Name, asInFile(p, valuesOf(p)), want["final."+p.Name], 1e-4)
 			}
 		})
 	}
@@ -85,7 +89,7 @@ func TestFreezingLeavesTheOtherGradientsAsPyTorchHasThem(t *testing.T) {
 				if gradient, err := trainer.Read(engine.Gradients, p); p.Frozen {
 					wantError(t, err, "is frozen")
 				} else {
-					wantClose(t, "gradient of "+p.Name, gradient, want["gradient."+p.Name], 2e-5)
+					wantClose(t, "gradient of "+p.Name, asInFile(p, gradient), want["gradient."+p.Name], 2e-5)
 				}
 			}
 			check(t, trainer.Update(backend.Update{Step: 1, LearningRate: 1e-2, Beta1: 0.9, Beta2: 0.99, Epsilon: 1e-5, WeightDecay: 0.1}))

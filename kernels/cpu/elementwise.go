@@ -41,6 +41,32 @@ func (e *executable) swiGLUBackward(s *backend.Step) func() {
 	})
 }
 
+func (e *executable) geGLU(s *backend.Step) func() {
+	x, y := matrixOf(s.In[0]), matrixOf(s.Out[0])
+	return e.overRows(x.cols, func(from, to int) {
+		for row := from; row < to; row++ {
+			e.set.GELU(y.row(row), x.row(row))
+			e.product(y.row(row), y.row(row), x.row(row)[y.cols:])
+		}
+	})
+}
+
+func (e *executable) geGLUBackward(s *backend.Step) func() {
+	dy, x, dx := matrixOf(s.In[0]), matrixOf(s.In[1]), matrixOf(s.Out[0])
+	return e.overRows(x.cols, func(from, to int) {
+		for row := from; row < to; row++ {
+			gate, up, dGate, dUp := x.row(row), x.row(row)[dy.cols:], dx.row(row)[:dy.cols], dx.row(row)[dy.cols:]
+			e.set.GELUGrad(dGate, dy.row(row), gate)
+			e.product(dGate, dGate, up)
+			e.set.GELU(dUp, gate)
+			e.product(dUp, dUp, dy.row(row))
+		}
+	})
+}
+
+// product sets dst = a·b.
+func (e *executable) product(dst, a, b []float32) { e.set.Normalize(dst, a, b, 0, 1) }
+
 // mask applies one op's dropout.
 type mask struct {
 	stream, threshold uint32

@@ -14,6 +14,9 @@ func (e *executable) embedding(s *backend.Step) func() {
 				positions.Row(position, int(e.call.Positions[row]))
 				e.set.Add(y.row(row), y.row(row), position)
 			}
+			if s.Multiplier != 0 {
+				e.set.Scale(y.row(row), y.row(row), s.Multiplier)
+			}
 		}
 	}
 	return func() { e.pool.Run(ceilDiv(e.rows, rows), task) }
@@ -23,19 +26,24 @@ func (e *executable) embedding(s *backend.Step) func() {
 func (e *executable) embeddingBackward(s *backend.Step) func() {
 	const taskCols = 64
 	dy, tokens, positions := matrixOf(s.In[0]), matrixOf(s.WeightGrads[0]), matrixOf(backend.Optional(s.WeightGrads, 1))
-	scatter := func(grad matrix, ids []int32, from, to int) {
+	e.reservePrivate(taskCols)
+	scatter := func(worker int, grad matrix, ids []int32, from, to int) {
 		if grad.data == nil {
 			return
 		}
 		for row, id := range ids[:e.rows] {
-			sum := grad.row(int(id))[from:to]
-			e.set.Add(sum, sum, dy.row(row)[from:to])
+			sum, term := grad.row(int(id))[from:to], dy.row(row)[from:to]
+			if s.Multiplier != 0 {
+				e.set.Scale(e.private[worker][:len(term)], term, s.Multiplier)
+				term = e.private[worker]
+			}
+			e.set.Add(sum, sum, term)
 		}
 	}
-	task := func(_, index int) {
+	task := func(worker, index int) {
 		from, to := index*taskCols, min(dy.cols, (index+1)*taskCols)
-		scatter(tokens, e.call.Tokens, from, to)
-		scatter(positions, e.call.Positions, from, to)
+		scatter(worker, tokens, e.call.Tokens, from, to)
+		scatter(worker, positions, e.call.Positions, from, to)
 	}
 	return func() { e.pool.Run(ceilDiv(dy.cols, taskCols), task) }
 }

@@ -75,6 +75,8 @@ var compilers = map[backend.Kind]func(*executable, *backend.Step) func(){
 	backend.RMSNormBackward:       (*executable).normBackward,
 	backend.RoPE:                  (*executable).rope,
 	backend.RoPEBackward:          (*executable).rope,
+	backend.NormedRoPE:            (*executable).normedRoPE,
+	backend.NormedRoPEBackward:    (*executable).normedRoPEBackward,
 	backend.Attention:             (*executable).attention,
 	backend.AttentionBackward:     (*executable).attentionBackward,
 	backend.CachedAttention:       (*executable).cachedAttention,
@@ -82,6 +84,8 @@ var compilers = map[backend.Kind]func(*executable, *backend.Step) func(){
 	backend.GELUBackward:          (*executable).geluBackward,
 	backend.SwiGLU:                (*executable).swiGLU,
 	backend.SwiGLUBackward:        (*executable).swiGLUBackward,
+	backend.GeGLU:                 (*executable).geGLU,
+	backend.GeGLUBackward:         (*executable).geGLUBackward,
 	backend.Dropout:               (*executable).dropout,
 	backend.Add:                   (*executable).add,
 	backend.GatherRows:            (*executable).gatherRows,
@@ -178,19 +182,34 @@ func storedOf(t backend.Tensor) simd.Stored {
 type vector struct {
 	stored simd.Stored
 	values []float32 // nil when it is absent
+	offset float32   // added to each stored value
 }
 
 func vectorOf(t backend.Tensor) vector {
 	if !t.Present() || t.Type == dtype.F32 {
 		return vector{values: matrixOf(t).data}
 	}
-	return vector{storedOf(t), make([]float32, t.Len())}
+	return vector{stored: storedOf(t), values: make([]float32, t.Len())}
+}
+
+// gainOf is one of a step's weights plus its GainOffset.
+func gainOf(s *backend.Step, index int) vector {
+	t := s.Weights[index]
+	if s.GainOffset == 0 {
+		return vectorOf(t)
+	}
+	return vector{storedOf(t), make([]float32, t.Len()), s.GainOffset}
 }
 
 // refresh brings values up to date with the parameter.
 func (v *vector) refresh() {
 	if v.stored.Data != nil {
 		v.stored.Type.Decode(v.values, v.stored.Data)
+	}
+	if values, offset := v.values, v.offset; offset != 0 {
+		for i := range values {
+			values[i] += offset
+		}
 	}
 }
 

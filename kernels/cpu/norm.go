@@ -29,8 +29,8 @@ func (e *executable) measure(m *moments, x matrix, first, count int, centred boo
 }
 
 func (e *executable) norm(s *backend.Step) func() {
-	x, y := matrixOf(s.In[0]), matrixOf(s.Out[0])
-	gain, bias := vectorOf(s.Weights[0]), vectorOf(backend.Optional(s.Biases, 0))
+	x, y, residual := matrixOf(s.In[0]), matrixOf(s.Out[0]), matrixOf(s.Residual)
+	gain, bias := gainOf(s, 0), vectorOf(backend.Optional(s.Biases, 0))
 	run := e.overRows(x.cols, func(from, to int) {
 		var m moments
 		for first := from; first < to; first += normRows {
@@ -42,6 +42,7 @@ func (e *executable) norm(s *backend.Step) func() {
 				if bias.values != nil {
 					e.set.Add(out, out, bias.values)
 				}
+				e.addResidual(y, residual, first+i)
 			}
 		}
 	})
@@ -52,11 +53,13 @@ func (e *executable) norm(s *backend.Step) func() {
 	}
 }
 
+// A gain's gradient is summed over at most maxChunks chunks of rows.
+const maxChunks, minChunkRows = 64, 32
+
 // normBackward sums the parameters' gradients over fixed chunks of rows, and then the chunks in order.
 func (e *executable) normBackward(s *backend.Step) func() {
-	const maxChunks, minChunkRows = 64, 32
 	dy, x, dx, residual := matrixOf(s.In[0]), matrixOf(s.In[1]), matrixOf(s.Out[0]), matrixOf(s.Residual)
-	gain, width, centred := vectorOf(s.Weights[0]), x.cols, s.Kind == backend.LayerNormBackward
+	gain, width, centred := gainOf(s, 0), x.cols, s.Kind == backend.LayerNormBackward
 	gainGrad, biasGrad := matrixOf(s.WeightGrads[0]).data, matrixOf(backend.Optional(s.BiasGrads, 0)).data
 	e.reserveShared(maxChunks * 2 * width)
 	sums := func(chunk int) (dGain, dBias []float32) {

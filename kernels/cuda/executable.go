@@ -78,6 +78,9 @@ func (e *executable) check(s *backend.Step) error {
 		return errors.New("it has no kernel for that; use the device cpu")
 	case err != nil:
 		return err
+	case s.GainOffset != 0 || s.Multiplier != 0 || s.Kind == backend.RMSNorm && s.Residual.Present() ||
+		len(s.Frequencies) > 0 && 2*len(s.Frequencies) != s.HeadDim:
+		return errors.New("it has no kernel for this form of it; use the device cpu")
 	case s.Window != 0 || s.Scale != 0:
 		return errors.New("it has no kernel for attention with a window or a scale of its own; use the device cpu")
 	case typ == dtype.F16 || slices.ContainsFunc(s.Weights, otherType) || slices.ContainsFunc(s.Biases, otherType):

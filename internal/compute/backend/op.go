@@ -1,6 +1,9 @@
 package backend
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // Kind is an operation. In the descriptions R is the number of rows in use, D
 // the model's width, and a trailing ? marks an operand that may be absent.
@@ -12,7 +15,7 @@ type Kind uint8
 // The operations.
 const (
 	// Embedding: Weights tokens[V,D], positions[P,D]? → Out [R,D], the sum of
-	// the rows that Call.Tokens and Call.Positions name.
+	// the rows that Call.Tokens and Call.Positions name, times Multiplier.
 	Embedding Kind = iota
 	// EmbeddingBackward: In dy → WeightGrads tokens, positions?.
 	EmbeddingBackward
@@ -35,11 +38,16 @@ const (
 	RMSNormBackward
 
 	// RoPE: In qkv[R,(Heads+2·KVHeads)·HeadDim] → Out, the same with elements i
-	// and i+HeadDim/2 of each query and key head turned by the angle
-	// float32(position)·Frequencies[i], a float32 product.
+	// and i+len(Frequencies) of each query and key head turned by the angle
+	// float32(position)·Frequencies[i], a float32 product, and times Multiplier.
 	RoPE
 	// RoPEBackward is RoPE with the angles negated.
 	RoPEBackward
+	// NormedRoPE: In qkv; Weights the queries' gain and the keys', each [1,HeadDim] → Out,
+	// RoPE after an RMSNorm of each query and key head.
+	NormedRoPE
+	// NormedRoPEBackward: In dy, qkv; Weights → Out dqkv; WeightGrads.
+	NormedRoPEBackward
 
 	// Attention follows its AttentionSpec, over consecutive sequences of
 	// SequenceLength rows, with dropout on its probabilities. In qkv → Out
@@ -60,6 +68,10 @@ const (
 	SwiGLU
 	// SwiGLUBackward: In dy[R,H], x[R,2H] → Out dx[R,2H].
 	SwiGLUBackward
+	// GeGLU is SwiGLU with the tanh form of GELU in place of silu.
+	GeGLU
+	// GeGLUBackward has the operands of SwiGLUBackward.
+	GeGLUBackward
 
 	// Dropout: In x → Out y, masked as DropoutKey says and scaled by 1/(1-Rate).
 	// It is its own backward pass.
@@ -127,12 +139,14 @@ var definitions = [kindCount]Definition{
 		in, out := c.linear(c.WeightGrads, c.BiasGrads)
 		c.flow([]int{out, in})
 	}},
-	LayerNorm:         {Name: "LayerNorm", Gradient: normGradient(LayerNormBackward), shapes: norm(1)},
-	LayerNormBackward: {Name: "LayerNormBackward", TakesResidual: true, shapes: norm(2)},
-	RMSNorm:           {Name: "RMSNorm", Gradient: normGradient(RMSNormBackward), shapes: norm(1)},
-	RMSNormBackward:   {Name: "RMSNormBackward", TakesResidual: true, shapes: norm(2)},
-	RoPE:              {Name: "RoPE", InPlace: true, Gradient: []Backward{{Kind: RoPEBackward, ByInputs: true}}, shapes: rope},
-	RoPEBackward:      {Name: "RoPEBackward", InPlace: true, shapes: rope},
+	LayerNorm:          {Name: "LayerNorm", Gradient: normGradient(LayerNormBackward), shapes: norm(1)},
+	LayerNormBackward:  {Name: "LayerNormBackward", TakesResidual: true, shapes: norm(2)},
+	RMSNorm:            {Name: "RMSNorm", TakesResidual: true, Gradient: normGradient(RMSNormBackward), shapes: norm(1)},
+	RMSNormBackward:    {Name: "RMSNormBackward", TakesResidual: true, shapes: norm(2)},
+	RoPE:               {Name: "RoPE", InPlace: true, Gradient: []Backward{{Kind: RoPEBackward, ByInputs: true}}, shapes: rope},
+	RoPEBackward:       {Name: "RoPEBackward", InPlace: true, shapes: rope},
+	NormedRoPE:         {Name: "NormedRoPE", InPlace: true, Gradient: normGradient(NormedRoPEBackward), shapes: normedRoPE(1)},
+	NormedRoPEBackward: {Name: "NormedRoPEBackward", InPlace: true, shapes: normedRoPE(2)},
 	Attention: {Name: "Attention", Gradient: []Backward{{Kind: AttentionBackward, Inputs: true, Outputs: true, ByInputs: true}}, shapes: func(c *checker) {
 		qkv, y := c.attention()
 		c.flow([]int{qkv}, y, c.Heads)
@@ -147,12 +161,12 @@ var definitions = [kindCount]Definition{
 		c.require(c.Pages.KVHeads == c.KVHeads && c.Pages.HeadDim == c.HeadDim && c.Layer >= 0 && c.Layer < c.Pages.Layers,
 			"the program has no page store of this shape")
 	}},
-	GELU:         {Name: "GELU", Gradient: []Backward{{Kind: GELUBackward, Inputs: true, ByInputs: true}}, shapes: elementwise(1)},
-	GELUBackward: {Name: "GELUBackward", shapes: elementwise(2)},
-	SwiGLU: {Name: "SwiGLU", Gradient: []Backward{{Kind: SwiGLUBackward, Inputs: true, ByInputs: true}}, shapes: func(c *checker) {
-		c.flow([]int{2 * c.outputWidth()}, c.outputWidth())
-	}},
-	SwiGLUBackward: {Name: "SwiGLUBackward", shapes: func(c *checker) { c.flow([]int{c.width(), 2 * c.width()}, 2*c.width()) }},
+	GELU:           {Name: "GELU", Gradient: []Backward{{Kind: GELUBackward, Inputs: true, ByInputs: true}}, shapes: elementwise(1)},
+	GELUBackward:   {Name: "GELUBackward", shapes: elementwise(2)},
+	SwiGLU:         {Name: "SwiGLU", Gradient: []Backward{{Kind: SwiGLUBackward, Inputs: true, ByInputs: true}}, shapes: gated},
+	SwiGLUBackward: {Name: "SwiGLUBackward", shapes: gatedBackward},
+	GeGLU:          {Name: "GeGLU", Gradient: []Backward{{Kind: GeGLUBackward, Inputs: true, ByInputs: true}}, shapes: gated},
+	GeGLUBackward:  {Name: "GeGLUBackward", shapes: gatedBackward},
 	Dropout:        {Name: "Dropout", TakesResidual: true, Gradient: []Backward{{Kind: Dropout, ByInputs: true}}, shapes: elementwise(1)},
 	Add:            {Name: "Add", shapes: elementwise(2)},
 	GatherRows: {Name: "GatherRows", shapes: func(c *checker) {
@@ -198,8 +212,23 @@ func normGradient(kind Kind) []Backward {
 func rope(c *checker) {
 	qkv, _ := c.heads()
 	c.flow([]int{qkv}, qkv)
-	c.require(2*len(c.Frequencies) == c.HeadDim, "there must be a frequency for each pair of a head's elements")
+	c.require(len(c.Frequencies) > 0 && 2*len(c.Frequencies) <= c.HeadDim, "the frequencies must cover some or all of a head's pairs of elements")
 }
+
+func normedRoPE(inputs int) func(*checker) {
+	return func(c *checker) {
+		rope(c)
+		elementwise(inputs)(c)
+		for i := range 2 {
+			c.parameter(c.Weights, i, c.HeadDim, true)
+			c.parameter(c.WeightGrads, i, c.HeadDim, inputs > 1)
+		}
+	}
+}
+
+func gated(c *checker) { c.flow([]int{2 * c.outputWidth()}, c.outputWidth()) }
+
+func gatedBackward(c *checker) { c.flow([]int{c.width(), 2 * c.width()}, 2*c.width()) }
 
 // Definition returns the kind's entry in the table.
 func (k Kind) Definition() *Definition { return &definitions[k] }
@@ -221,10 +250,12 @@ type Op struct {
 
 	Transposed bool    // Linear and its backward kinds
 	Epsilon    float32 // the norms
+	GainOffset float32 // the norms: added to each stored gain
+	Multiplier float32 // Embedding and RoPE; 0 means 1
 	Exact      bool    // GELU by the error function
 
 	AttentionSpec            // RoPE and attention
-	Frequencies    []float32 // RoPE: HeadDim/2 of them
+	Frequencies    []float32 // RoPE: at most HeadDim/2; the rest of a head is not turned
 	SequenceLength int       // Attention
 	Layer          int       // CachedAttention
 
@@ -233,6 +264,9 @@ type Op struct {
 
 	Decayed int // AdamW
 }
+
+// Factor is Multiplier with its default filled in.
+func (op *Op) Factor() float32 { return cmp.Or(op.Multiplier, 1) }
 
 // LinearShape is the width of the input and of the output of one of a Linear's weights.
 func (op *Op) LinearShape(weight Tensor) (inputs, outputs int) {

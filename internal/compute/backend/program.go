@@ -12,7 +12,7 @@ type Program struct {
 //
 // Activations are sized for the most rows that a call may bring; a step reads
 // and writes only the rows in use. No output overlaps an input, except that
-// Out[0] of RoPE and RoPEBackward may be In[0] itself.
+// Out[0] of a kind that is InPlace may be In[0] itself.
 type Step struct {
 	Op
 	In []Tensor

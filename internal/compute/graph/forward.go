@@ -13,17 +13,34 @@ type Dense struct{ Weight, Bias *Param }
 type Norm struct {
 	Gain, Bias *Param
 	Epsilon    float32
+	// GainOffset is added to each stored gain.
+	GainOffset float32
+}
+
+// Rotation is how RoPE turns a head, in the terms of backend.Op.
+type Rotation struct {
+	Frequencies []float32
+	Multiplier  float32
 }
 
 // Embedding looks up the call's tokens and, unless positions is nil, adds the
 // rows for its positions.
 func (b *Builder) Embedding(tokens, positions *Param) *gorgonia.Node {
+	return b.embedding(tokens, positions, 0)
+}
+
+// ScaledEmbedding looks up the call's tokens and multiplies their rows.
+func (b *Builder) ScaledEmbedding(tokens *Param, multiplier float32) *gorgonia.Node {
+	return b.embedding(tokens, nil, multiplier)
+}
+
+func (b *Builder) embedding(tokens, positions *Param, multiplier float32) *gorgonia.Node {
 	_, width := tokens.Dims()
 	if !b.require(positions == nil || positions.Shape[1] == width, "the position and token embeddings differ in width") {
 		return nil
 	}
 	from := operands{weights: b.params(tokens, positions)}
-	return b.apply(backend.Op{Kind: backend.Embedding}, from, result{rows: b.options.Rows, cols: width})[0]
+	return b.apply(backend.Op{Kind: backend.Embedding, Multiplier: multiplier}, from, result{rows: b.options.Rows, cols: width})[0]
 }
 
 // Linear applies each layer to x and puts the results side by side.
@@ -70,16 +87,31 @@ func (b *Builder) norm(kind backend.Kind, x *gorgonia.Node, norm Norm) *gorgonia
 		return nil
 	}
 	from := operands{in: gorgonia.Nodes{x}, weights: b.params(norm.Gain), biases: b.params(norm.Bias)}
-	return b.apply(backend.Op{Kind: kind, Epsilon: norm.Epsilon}, from, like(x))[0]
+	return b.apply(backend.Op{Kind: kind, Epsilon: norm.Epsilon, GainOffset: norm.GainOffset}, from, like(x))[0]
 }
 
 // RoPE turns the queries and keys in qkv by their positions.
-func (b *Builder) RoPE(qkv *gorgonia.Node, heads backend.AttentionSpec, frequencies []float32) *gorgonia.Node {
-	b.require(2*len(frequencies) == heads.HeadDim, "RoPE has %d frequencies for heads of %d", len(frequencies), heads.HeadDim)
-	if !b.requireHeads(qkv, heads) {
+func (b *Builder) RoPE(qkv *gorgonia.Node, heads backend.AttentionSpec, rotation Rotation) *gorgonia.Node {
+	return b.rope(backend.Op{Kind: backend.RoPE, AttentionSpec: heads}, rotation, inputs(qkv))
+}
+
+// NormedRoPE is RoPE after an RMS norm of each query head and each key head.
+func (b *Builder) NormedRoPE(qkv *gorgonia.Node, heads backend.AttentionSpec, rotation Rotation, query, key Norm) *gorgonia.Node {
+	for _, norm := range []Norm{query, key} {
+		b.require(norm.Gain.Len() == heads.HeadDim && norm == Norm{norm.Gain, nil, query.Epsilon, query.GainOffset},
+			"%s must be an RMS norm of one head, with the same settings for queries and keys", norm.Gain.Name)
+	}
+	op := backend.Op{Kind: backend.NormedRoPE, AttentionSpec: heads, Epsilon: query.Epsilon, GainOffset: query.GainOffset}
+	return b.rope(op, rotation, operands{in: gorgonia.Nodes{qkv}, weights: b.params(query.Gain, key.Gain)})
+}
+
+func (b *Builder) rope(op backend.Op, rotation Rotation, from operands) *gorgonia.Node {
+	op.Frequencies, op.Multiplier = rotation.Frequencies, rotation.Multiplier
+	b.require(len(op.Frequencies) > 0 && 2*len(op.Frequencies) <= op.HeadDim, "RoPE has %d frequencies for heads of %d", len(op.Frequencies), op.HeadDim)
+	if !b.requireHeads(from.in[0], op.AttentionSpec) {
 		return nil
 	}
-	return b.apply(backend.Op{Kind: backend.RoPE, AttentionSpec: heads, Frequencies: frequencies}, inputs(qkv), like(qkv))[0]
+	return b.apply(op, from, like(from.in[0]))[0]
 }
 
 // Attention is causal self-attention; to Generate, it goes through the KV cache.
@@ -107,13 +139,18 @@ func (b *Builder) GELU(x *gorgonia.Node, exact bool) *gorgonia.Node {
 }
 
 // SwiGLU is silu(gate)·up, for an x that holds gate beside up.
-func (b *Builder) SwiGLU(x *gorgonia.Node) *gorgonia.Node {
-	if b.err != nil || !b.require(x.Shape()[1]%2 == 0, "SwiGLU needs two halves of equal width") {
+func (b *Builder) SwiGLU(x *gorgonia.Node) *gorgonia.Node { return b.gated(backend.SwiGLU, x) }
+
+// GeGLU is gelu(gate)·up, with the tanh form of GELU.
+func (b *Builder) GeGLU(x *gorgonia.Node) *gorgonia.Node { return b.gated(backend.GeGLU, x) }
+
+func (b *Builder) gated(kind backend.Kind, x *gorgonia.Node) *gorgonia.Node {
+	if b.err != nil || !b.require(x.Shape()[1]%2 == 0, "%v needs two halves of equal width", kind) {
 		return nil
 	}
 	out := like(x)
 	out.cols /= 2
-	return b.apply(backend.Op{Kind: backend.SwiGLU}, inputs(x), out)[0]
+	return b.apply(backend.Op{Kind: kind}, inputs(x), out)[0]
 }
 
 // Dropout is x itself unless the graph is to Train with dropout.

@@ -36,7 +36,10 @@ type Param struct {
 	Frozen bool
 	// Transposed marks a linear weight stored as [inputs, outputs].
 	Transposed bool
-	Type       dtype.Type
+	// InterleavedHeads, unless 0, marks rows that are all queries, all keys and all values
+	// here, but in a model folder the query, key and value of each of that many heads in turn.
+	InterleavedHeads int
+	Type             dtype.Type
 	// Data is aligned for Type. It may be a read-only mapping of a file.
 	Data []byte
 }

@@ -41,7 +41,7 @@ func (m matrix) snap(run int, limit, roughMax float64) {
 type problem struct {
 	Case
 	inputs, params, biases []matrix
-	// addend is the residual: of the backward step for a norm, else of the forward.
+	// addend is the residual: of each step that takes one.
 	addend, dy matrix
 	call       backend.Call
 	random     *rand.Rand
@@ -55,7 +55,7 @@ func newProblem(c Case) *problem {
 	p := &problem{Case: c, random: rand.New(rand.NewPCG(seed.Sum64(), 0))}
 	inputScale, paramScale := 1.0, 1.0
 	switch c.Kind {
-	case backend.GELU, backend.SwiGLU:
+	case backend.GELU, backend.SwiGLU, backend.GeGLU:
 		inputScale = 4 // reaches the flat tails
 	case backend.Linear, backend.CrossEntropy:
 		paramScale = 2 / math.Sqrt(float64(c.in[0]))
@@ -111,7 +111,7 @@ func (p *problem) newCall() backend.Call {
 	if p.Kind == backend.Embedding || p.Kind == backend.CrossEntropy {
 		vocabulary = p.weights[0][0]
 	}
-	if p.Kind == backend.RoPE {
+	if p.isRoPE() {
 		positions = 131072
 	}
 	for row := range p.rows {
@@ -129,6 +129,10 @@ func (p *problem) newCall() backend.Call {
 }
 
 func (c Case) isNorm() bool { return c.Kind == backend.LayerNorm || c.Kind == backend.RMSNorm }
+
+func (c Case) isRoPE() bool { return c.Kind == backend.RoPE || c.Kind == backend.NormedRoPE }
+
+func (c Case) hasForwardResidual() bool { return c.residual && c.Kind.Definition().TakesResidual }
 
 // differentiable reports whether the case has a backward pass.
 func (p *problem) differentiable() bool {

@@ -61,7 +61,7 @@ func (p *problem) reference() []float64 {
 	for row := range p.rows {
 		y = append(y, p.referenceRow(row)...)
 	}
-	if p.residual && !p.isNorm() {
+	if p.hasForwardResidual() {
 		addScaled(y, 1, p.addend.values)
 	}
 	return y
@@ -70,9 +70,9 @@ func (p *problem) reference() []float64 {
 func (p *problem) referenceRow(row int) []float64 {
 	y := make([]float64, p.out)
 	if p.Kind == backend.Embedding {
-		copy(y, p.params[0].row(int(p.call.Tokens[row])))
+		addScaled(y, float64(p.Factor()), p.params[0].row(int(p.call.Tokens[row])))
 		if len(p.params) > 1 {
-			addScaled(y, 1, p.params[1].row(int(p.call.Positions[row])))
+			addScaled(y, float64(p.Factor()), p.params[1].row(int(p.call.Positions[row])))
 		}
 		return y
 	}
@@ -81,7 +81,17 @@ func (p *problem) referenceRow(row int) []float64 {
 	case backend.Linear:
 		return p.linear(x)
 	case backend.LayerNorm, backend.RMSNorm:
-		return p.norm(x)
+		return p.norm(x, p.params[0])
+	case backend.NormedRoPE:
+		x = slices.Clone(x)
+		for head := range p.Heads + p.KVHeads {
+			part, gain := x[head*p.HeadDim:][:p.HeadDim], p.params[0]
+			if head >= p.Heads {
+				gain = p.params[1]
+			}
+			copy(part, p.norm(part, gain))
+		}
+		fallthrough
 	case backend.RoPE:
 		return p.rope(x, p.call.Positions[row])
 	case backend.Attention, backend.CachedAttention:
@@ -93,6 +103,8 @@ func (p *problem) referenceRow(row int) []float64 {
 			y[i] = v / 2 * (1 + math.Erf(v/math.Sqrt2))
 		case p.Kind == backend.GELU:
 			y[i] = v / 2 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(v+0.044715*v*v*v)))
+		case p.Kind == backend.GeGLU:
+			y[i] = v / 2 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(v+0.044715*v*v*v))) * x[p.out+i]
 		case p.Kind == backend.SwiGLU:
 			y[i] = v / (1 + math.Exp(-v)) * x[p.out+i]
 		case p.Kind == backend.Dropout:
@@ -141,7 +153,7 @@ func (p *problem) linear(x []float64) (y []float64) {
 	return y
 }
 
-func (p *problem) norm(x []float64) []float64 {
+func (p *problem) norm(x []float64, gain matrix) []float64 {
 	y, n := slices.Clone(x), float64(len(x))
 	if p.Kind == backend.LayerNorm {
 		mean := dot(x, slices.Repeat([]float64{1 / n}, len(x)))
@@ -151,7 +163,7 @@ func (p *problem) norm(x []float64) []float64 {
 	}
 	scale := 1 / math.Sqrt(dot(y, y)/n+float64(p.Epsilon))
 	for i := range y {
-		y[i] *= scale * p.params[0].values[i]
+		y[i] *= scale * (gain.values[i] + float64(p.GainOffset))
 	}
 	if p.bias {
 		addScaled(y, 1, p.biases[0].values)
@@ -164,7 +176,8 @@ func (p *problem) rope(x []float64, position int32) []float64 {
 	for head := range p.Heads + p.KVHeads {
 		for i, frequency := range p.Frequencies {
 			sin, cos := math.Sincos(float64(float32(position) * frequency))
-			a, b := head*p.HeadDim+i, head*p.HeadDim+i+p.HeadDim/2
+			sin, cos = sin*float64(p.Factor()), cos*float64(p.Factor())
+			a, b := head*p.HeadDim+i, head*p.HeadDim+i+len(p.Frequencies)
 			y[a], y[b] = x[a]*cos-x[b]*sin, x[a]*sin+x[b]*cos
 		}
 	}

@@ -116,7 +116,7 @@ func (r *runner) forwardStep() (backend.Step, int) {
 	for _, m := range r.biases {
 		step.Biases = append(step.Biases, r.tensor(m.rows, m.cols, typ, m.values))
 	}
-	if r.residual && !r.isNorm() {
+	if r.hasForwardResidual() {
 		step.Residual = r.activation(r.out, r.addend.values)
 	}
 	switch r.Kind {

@@ -35,6 +35,9 @@ func (c Case) String() string {
 	note(c.weights != nil, c.weightType, c.weights)
 	note(c.Heads > 0, "heads=", c.Heads, ":", c.KVHeads, "x", c.HeadDim)
 	note(c.Window > 0, "window=", c.Window)
+	note(c.GainOffset != 0, "offset")
+	note(c.Multiplier != 0, "multiplied")
+	note(c.isRoPE() && 2*len(c.Frequencies) < c.HeadDim, "partial")
 	note(c.Rate > 0, "dropout")
 	note(c.Transposed, "transposed")
 	note(c.Exact, "exact")
@@ -66,6 +69,7 @@ func rowCases(rows, width, variant int) []Case {
 		{Op: backend.Op{Kind: backend.GELU}, in: one},
 		{Op: backend.Op{Kind: backend.GELU, Exact: true}, in: one},
 		{Op: backend.Op{Kind: backend.SwiGLU}, in: []int{2 * width}},
+		{Op: backend.Op{Kind: backend.GeGLU}, in: []int{2 * width}},
 		{Op: backend.Op{Kind: backend.Dropout, Rate: 0.3, Stream: 5}, in: one, residual: odd},
 		{Op: backend.Op{Kind: backend.Add}, in: []int{width, width}},
 		{Op: backend.Op{Kind: backend.GatherRows}, in: one},
@@ -76,6 +80,8 @@ func rowCases(rows, width, variant int) []Case {
 		tables := [][2]int{{vocabulary, width}, {maxPosition(rows), width}}
 		for _, c := range []Case{
 			{Op: backend.Op{Kind: backend.Embedding}, weights: tables[:1+variant%2]},
+			{Op: backend.Op{Kind: backend.Embedding, Multiplier: 2.5}, weights: tables[:2-variant%2]},
+			{Op: backend.Op{Kind: backend.RMSNorm, Epsilon: 1e-2, GainOffset: 1}, in: one, weights: gain, residual: odd},
 			{Op: backend.Op{Kind: backend.LayerNorm, Epsilon: 1e-2}, in: one, weights: gain, bias: variant%3 > 0, residual: odd},
 			{Op: backend.Op{Kind: backend.RMSNorm, Epsilon: 1e-2}, in: one, weights: gain, residual: !odd},
 			{Op: backend.Op{Kind: backend.CrossEntropy}, in: one, weights: tables[:1]},
@@ -126,6 +132,7 @@ func attentionCases() []Case {
 	for _, size := range []struct{ sequences, length, heads, kvHeads, dim int }{
 		{1, 1, 1, 1, 2}, {3, 5, 2, 1, 6}, {2, 33, 4, 2, 16}, {2, 64, 4, 4, 32}, {3, 71, 9, 3, 64},
 		{2, 130, 2, 2, 40}, {1, 300, 7, 1, 8}, {2, 97, 2, 1, 128}, {1, 257, 2, 2, 64}, {1, 40, 18, 1, 32}, {1, 420, 1, 1, 32},
+		{2, 150, 4, 1, 256},
 	} {
 		op := backend.Op{SequenceLength: size.length, Stream: 2, Layer: 1}
 		op.Heads, op.KVHeads, op.HeadDim = size.heads, size.kvHeads, size.dim
@@ -137,13 +144,28 @@ func attentionCases() []Case {
 			op.Kind, op.Rate = kind, rate
 			cases = append(cases, Case{Op: op, rows: size.sequences * size.length, in: []int{width}, out: out})
 		}
-		add(backend.RoPE, 0, width)
+		cases = append(cases, ropeCases(op, size.sequences*size.length, width)...)
 		add(backend.Attention, 0, size.heads*size.dim)
 		add(backend.Attention, 0.25, size.heads*size.dim)
 		add(backend.CachedAttention, 0, size.heads*size.dim)
 		op.Window, op.Scale = 1+size.length/size.heads/3, 0.3
 		add(backend.Attention, 0, size.heads*size.dim)
 		add(backend.CachedAttention, 0, size.heads*size.dim)
+	}
+	return cases
+}
+
+func ropeCases(op backend.Op, rows, width int) (cases []Case) {
+	op.Epsilon = 1e-2
+	for _, typ := range []dtype.Type{dtype.F32, dtype.F32, dtype.BF16} {
+		c := Case{Op: op, rows: rows, in: []int{width}, out: width}
+		c.Kind = backend.RoPE
+		if typ == dtype.F32 {
+			cases = append(cases, c)
+		}
+		c.Kind, c.weights, c.weightType = backend.NormedRoPE, [][2]int{{1, op.HeadDim}, {1, op.HeadDim}}, typ
+		cases = append(cases, c)
+		op.Frequencies, op.Multiplier, op.GainOffset = op.Frequencies[:1+op.HeadDim/8], 1.25, 1
 	}
 	return cases
 }

@@ -1,0 +1,142 @@
+package model
+
+import (
+	"fmt"
+	"maps"
+	"math"
+
+	"gorgonia.org/gorgonia"
+
+	"github.com/minigpt-go/minigpt/internal/compute/graph"
+)
+
+// Gemma3 has Qwen3's attention, a GeGLU feed-forward network, a norm after each
+// sub-layer as well as before it, and a sliding window in five layers of every six.
+const Gemma3 Architecture = "gemma3"
+
+var gemma3Family = family{
+	modelType: "gemma3_text", architecture: Gemma3, class: "Gemma3ForCausalLM", wrapper: "gemma3",
+	// The text_config of a published model leaves out every key that has its default.
+	defaults: `{"vocab_size": 262208, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
+		"num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "query_pre_attn_scalar": 256,
+		"sliding_window": 4096, "tie_word_embeddings": true, "bos_token_id": 2, "eos_token_id": 1}`,
+	decode: decodeGemma3, encode: encodeGemma3, complete: completeGemma3, validate: validateLlama, define: defineGemma3,
+	slides: true, gainOffset: 1,
+}
+
+const (
+	gemma3GlobalTheta = 1e6
+	// Every layer slides but the last of each period.
+	gemma3Period    = 6
+	gemma3NewWindow = 1024
+)
+
+type gemma3Variant struct {
+	// local is for the layers that slide, and global for the others.
+	global, local rope
+	// queryScalar takes the place of the head dimension in the scores' scale.
+	queryScalar int
+}
+
+// gemma3 is the language model of "Gemma 3 Technical Report" (Gemma Team, 2025).
+type gemma3 struct {
+	tokens *graph.Param
+	scale  float32 // of the embeddings
+	layers []gemma3Layer
+	norm   graph.Norm
+	head   *graph.Param
+}
+
+type gemma3Layer struct {
+	attention      llamaAttention
+	afterAttention graph.Norm
+	mlp            llamaMLP
+	afterMLP       graph.Norm
+}
+
+func (m gemma3) forward(b *graph.Builder) *gorgonia.Node {
+	x := b.Dropout(b.ScaledEmbedding(m.tokens, m.scale))
+	for _, layer := range m.layers {
+		x = b.Add(x, b.Dropout(b.RMSNorm(layer.attention.apply(b, x), layer.afterAttention)))
+		hidden := b.GeGLU(b.Linear(b.RMSNorm(x, layer.mlp.norm), layer.mlp.gate, layer.mlp.up))
+		x = b.Add(x, b.Dropout(b.RMSNorm(b.Linear(hidden, layer.mlp.down), layer.afterMLP)))
+	}
+	return b.Head(b.RMSNorm(x, m.norm), m.head)
+}
+
+func defineGemma3(c Config, d *declarations) forward {
+	v := variantOf[gemma3Variant](c)
+	global, local := v.global.rotation(c.HeadDim), v.local.rotation(c.HeadDim)
+
+	m := gemma3{tokens: d.embedding("model.embed_tokens", c.VocabularySize), scale: float32(math.Sqrt(float64(c.Width)))}
+	for i := range c.Layers {
+		prefix := fmt.Sprintf("model.layers.%d.", i)
+		attention := d.llamaAttention(prefix, c.Bias, c.Bias, true)
+		attention.heads, attention.rotation = c.attention(i), global
+		attention.heads.Scale = float32(1 / math.Sqrt(float64(v.queryScalar)))
+		if c.windows.slides(i) {
+			attention.rotation = local
+		}
+		m.layers = append(m.layers, gemma3Layer{
+			attention:      attention,
+			afterAttention: d.norm(prefix+"post_attention_layernorm", false),
+			mlp:            d.llamaMLP(prefix, "pre_feedforward_layernorm", false),
+			afterMLP:       d.norm(prefix+"post_feedforward_layernorm", false),
+		})
+	}
+	m.norm = d.norm("model.norm", false)
+	m.head = d.head(headName, m.tokens)
+	return m.forward
+}
+
+func gemma3Slides(period int) func(int) bool {
+	return func(layer int) bool { return (layer+1)%period != 0 }
+}
+
+func completeGemma3(c *Config) {
+	if _, known := c.variant.(gemma3Variant); !known {
+		c.variant = gemma3Variant{global: rope{theta: gemma3GlobalTheta}, local: rope{theta: defaultRoPETheta}, queryScalar: c.HeadDim}
+		c.windows = windows{gemma3NewWindow, layerPattern(gemma3Period, gemma3Slides(gemma3Period))}
+	}
+	c.MLPWidth = gatedMLPWidth(*c)
+}
+
+func decodeGemma3(r *keyReader) Config {
+	r.require(windowKey, "query_pre_attn_scalar")
+	c := decodeLlamaSizes(r, 131072)
+	c.Bias = r.flag("attention_bias", false)
+	c.windows = decodeWindows(r, c.Layers, gemma3Slides(r.size("sliding_window_pattern", gemma3Period, maxLayers)))
+	if name := r.text("hidden_activation", "gelu_pytorch_tanh"); name != "gelu_pytorch_tanh" && name != "gelu_new" {
+		r.unsupported("hidden_activation", "gelu_pytorch_tanh")
+	}
+
+	// transformers 5 has RoPE's settings for each type of layer, and 4 has them as keys of their own.
+	byType := &keyReader{keys: r.object("rope_parameters")}
+	for key := range byType.keys {
+		if key != fullAttention && key != slidingAttention {
+			r.mustBe("rope_parameters", "an object with only the keys full_attention and sliding_attention")
+		}
+	}
+	global := keys{}
+	maps.Copy(global, byType.object(fullAttention))
+	maps.Copy(global, r.object("rope_scaling"))
+	c.variant = gemma3Variant{
+		global:      decodeRoPESection(r, "rope_scaling or rope_parameters", global, r.positive("rope_theta", gemma3GlobalTheta), c.ContextLength),
+		local:       decodeRoPESection(r, "rope_parameters", byType.object(slidingAttention), r.positive("rope_local_base_freq", defaultRoPETheta), c.ContextLength),
+		queryScalar: r.size("query_pre_attn_scalar", 1, maxWidth),
+	}
+	r.include("rope_parameters", byType)
+	return c
+}
+
+func encodeGemma3(c Config) keys {
+	object, v := encodeWindows(c, encodeLlamaSizes(c)), variantOf[gemma3Variant](c)
+	object["attention_bias"], object["query_pre_attn_scalar"], object["hidden_activation"] = c.Bias, v.queryScalar, "gelu_pytorch_tanh"
+	object["rope_theta"], object["rope_local_base_freq"] = decimal(v.global.theta), decimal(v.local.theta)
+	if v.local.scaling == "" {
+		object["rope_scaling"] = encodeRoPEScaling(v.global)
+	} else { // which transformers 4 cannot express
+		object["rope_parameters"] = keys{fullAttention: encodeRoPEScaling(v.global), slidingAttention: encodeRoPEScaling(v.local)}
+	}
+	return object
+}

@@ -1,0 +1,173 @@
+package model
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+
+	"gorgonia.org/gorgonia"
+
+	"github.com/minigpt-go/minigpt/internal/compute/backend"
+	"github.com/minigpt-go/minigpt/internal/compute/graph"
+)
+
+// GPTNeoX has rotary positions on part of each head, LayerNorm, and attention beside a
+// GELU feed-forward network. Pythia is of this kind.
+const GPTNeoX Architecture = "gpt_neox"
+
+const neoXHeadName = "embed_out.weight"
+
+var neoXFamily = family{
+	modelType: "gpt_neox", architecture: GPTNeoX, class: "GPTNeoXForCausalLM",
+	decode: decodeNeoX, encode: encodeNeoX, complete: completeNeoX, validate: validateNeoX, define: defineNeoX,
+	storesBiases: true,
+}
+
+const neoXRotaryShare = 0.25
+
+type neoXVariant struct {
+	rope rope
+	// rotaryShare is how much of a head RoPE turns.
+	rotaryShare float64
+	// sequential puts the feed-forward network after attention.
+	sequential, tanhGELU, noAttentionBias bool
+}
+
+func (v neoXVariant) rotaryDim(headDim int) int { return int(float64(headDim) * v.rotaryShare) }
+
+// neoX is the model of "GPT-NeoX-20B: An Open-Source Autoregressive Language Model"
+// (Black et al., 2022).
+type neoX struct {
+	tokens     *graph.Param
+	layers     []neoXLayer
+	sequential bool
+	norm       graph.Norm
+	head       *graph.Param
+}
+
+type neoXLayer struct {
+	attention neoXAttention
+	mlp       gpt2MLP
+}
+
+func (m neoX) forward(b *graph.Builder) *gorgonia.Node {
+	x := b.Dropout(b.Embedding(m.tokens, nil))
+	for _, layer := range m.layers {
+		attended := b.Add(x, b.Dropout(layer.attention.apply(b, x)))
+		if m.sequential {
+			x = attended
+		}
+		x = b.Add(attended, b.Dropout(layer.mlp.apply(b, x)))
+	}
+	return b.Head(b.LayerNorm(x, m.norm), m.head)
+}
+
+type neoXAttention struct {
+	norm     graph.Norm
+	qkv, out graph.Dense
+	heads    backend.AttentionSpec
+	rotation graph.Rotation
+}
+
+func (a neoXAttention) apply(b *graph.Builder, x *gorgonia.Node) *gorgonia.Node {
+	qkv := b.RoPE(b.Linear(b.LayerNorm(x, a.norm), a.qkv), a.heads, a.rotation)
+	return b.Linear(b.Attention(qkv, a.heads), a.out)
+}
+
+func defineNeoX(c Config, d *declarations) forward {
+	v := variantOf[neoXVariant](c)
+	rotation, attentionBias := v.rope.rotation(v.rotaryDim(c.HeadDim)), c.Bias && !v.noAttentionBias
+
+	m := neoX{tokens: d.embedding("gpt_neox.embed_in", c.VocabularySize), sequential: v.sequential}
+	for i := range c.Layers {
+		prefix := fmt.Sprintf("gpt_neox.layers.%d.", i)
+		layer := neoXLayer{
+			attention: neoXAttention{
+				norm:     d.norm(prefix+"input_layernorm", c.Bias),
+				qkv:      d.dense(prefix+"attention.query_key_value", c.Width, 3*c.Width, attentionBias),
+				out:      d.residualDense(prefix+"attention.dense", c.Width, attentionBias),
+				heads:    c.attention(i),
+				rotation: rotation,
+			},
+			mlp: gpt2MLP{
+				norm:      d.norm(prefix+"post_attention_layernorm", c.Bias),
+				up:        d.dense(prefix+"mlp.dense_h_to_4h", c.Width, c.MLPWidth, c.Bias),
+				down:      d.residualDense(prefix+"mlp.dense_4h_to_h", c.MLPWidth, c.Bias),
+				exactGELU: !v.tanhGELU,
+			},
+		}
+		if layer.attention.qkv.Weight.InterleavedHeads = c.Heads; attentionBias {
+			layer.attention.qkv.Bias.InterleavedHeads = c.Heads
+		}
+		m.layers = append(m.layers, layer)
+	}
+	m.norm = d.norm("gpt_neox.final_layer_norm", c.Bias)
+	m.head = d.head(neoXHeadName, m.tokens)
+	return m.forward
+}
+
+func completeNeoX(c *Config) {
+	v := variantOf[neoXVariant](*c)
+	v.rope.theta, v.rotaryShare = cmp.Or(v.rope.theta, defaultRoPETheta), cmp.Or(v.rotaryShare, neoXRotaryShare)
+	c.MLPWidth, c.variant = cmp.Or(c.MLPWidth, 4*c.Width), v
+}
+
+func validateNeoX(c Config) error {
+	v := variantOf[neoXVariant](c)
+	if dim := v.rotaryDim(c.HeadDim); dim < 2 || dim%2 != 0 {
+		return fmt.Errorf("rotary positions need an even number of values, at least 2, but %v of a head of %d is %d; change the width or the number of heads",
+			v.rotaryShare, c.HeadDim, dim)
+	}
+	return validateEqualHeads(c)
+}
+
+func decodeNeoX(r *keyReader) Config {
+	r.require("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
+	c := Config{
+		ContextLength:  r.size("max_position_embeddings", 2048, maxContext),
+		Width:          r.size("hidden_size", 0, maxWidth),
+		Layers:         r.size("num_hidden_layers", 0, maxLayers),
+		Heads:          r.size("num_attention_heads", 0, maxHeads),
+		MLPWidth:       r.size("intermediate_size", 0, maxMLPWidth),
+		Bias:           !r.flag(biasFreeKey, false),
+		TiedEmbeddings: r.flag("tie_word_embeddings", false),
+		Dropout:        r.number("hidden_dropout", 0),
+		normEpsilon:    r.positive("layer_norm_eps", 1e-5),
+	}
+	v := neoXVariant{
+		sequential:      !r.flag("use_parallel_residual", true),
+		tanhGELU:        !decodeGELU(r, "hidden_act", "gelu"),
+		noAttentionBias: !r.flag("attention_bias", true),
+	}
+	name := ropeSectionName(r)
+	section := &keyReader{keys: maps.Clone(r.object(name))}
+	if v.rotaryShare = section.positive(partialRoPEKey, r.positive("rotary_pct", neoXRotaryShare)); v.rotaryShare > 1 {
+		r.failf("rotary_pct or %s must be at most 1, not %v", partialRoPEKey, v.rotaryShare)
+	}
+	r.include(name, section)
+	delete(section.keys, partialRoPEKey)
+	v.rope = decodeRoPESection(r, name, section.keys, r.positive("rotary_emb_base", defaultRoPETheta), c.ContextLength)
+	c.variant = v
+	return c
+}
+
+// encodeNeoX uses the keys of transformers 4, which 5 reads too.
+func encodeNeoX(c Config) keys {
+	v := variantOf[neoXVariant](c)
+	return keys{
+		"max_position_embeddings": c.ContextLength,
+		"hidden_size":             c.Width,
+		"num_hidden_layers":       c.Layers,
+		"num_attention_heads":     c.Heads,
+		"intermediate_size":       c.MLPWidth,
+		"hidden_act":              encodeGELU(!v.tanhGELU),
+		"layer_norm_eps":          decimal(c.normEpsilon),
+		"hidden_dropout":          decimal(c.Dropout),
+		"attention_dropout":       decimal(c.Dropout),
+		"use_parallel_residual":   !v.sequential,
+		"attention_bias":          !v.noAttentionBias,
+		"rotary_pct":              decimal(v.rotaryShare),
+		"rotary_emb_base":         decimal(v.rope.theta),
+		"rope_scaling":            encodeRoPEScaling(v.rope),
+	}
+}

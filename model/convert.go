@@ -9,6 +9,8 @@ import (
 
 // typeFor is the type that p takes in a model of the given type.
 func (c Config) typeFor(p *graph.Param, typ dtype.Type) dtype.Type {
+	_, inputs := outputsByInputs(p)
+	_, blockCols := typ.Block()
 	switch {
 	case !typ.Quantised():
 		return typ
@@ -16,6 +18,10 @@ func (c Config) typeFor(p *graph.Param, typ dtype.Type) dtype.Type {
 		return dtype.F32
 	case slices.Contains(c.family().unquantised, p.Role):
 		return dtype.F16
+	case typ.InFiles() && inputs%blockCols != 0: // GGUF's types do not pad their rows
+		return dtype.F16
+	case typ == dtype.Q4_0 && p.Role != graph.Hidden: // four bits cost embeddings and heads the most
+		return dtype.Q8_0
 	}
 	return typ
 }
@@ -69,7 +75,7 @@ func (c *converter) fill(part chunk, from dtype.Type, read func([]byte) error) e
 	if len(c.wide) < count {
 		c.raw, c.wide = dtype.Bytes(make([]uint32, count)), make([]float32, count)
 	}
-	raw, wide := c.raw[:count*from.Size()], c.wide[:count]
+	raw, wide := c.raw[:from.MatrixSize(1, count)], c.wide[:count]
 	if err := read(raw); err != nil {
 		return err
 	}

@@ -42,7 +42,9 @@ type chunk struct {
 	start, end int
 }
 
-func (c chunk) bytes() []byte { return c.Data[c.start*c.Type.Size() : c.end*c.Type.Size()] }
+func (c chunk) bytes() []byte {
+	return c.Data[c.Type.MatrixSize(1, c.start):c.Type.MatrixSize(1, c.end)]
+}
 
 // fillChunks covers params with chunks on every core.
 func fillChunks(params []*graph.Param, fill func(chunk, *converter) error) error {

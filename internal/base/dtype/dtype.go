@@ -6,6 +6,7 @@ package dtype
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"unsafe"
 
 	"github.com/minigpt-go/minigpt/internal/base/human"
@@ -41,7 +42,7 @@ type format struct {
 	narrow func(panel []byte, src []float32, row int)
 	// inFiles says that model files hold it. The others exist for one device's kernels.
 	inFiles bool
-	// help, if set, offers it as a type to convert a model's weights to.
+	// help, if set, offers it as a type to convert a model's weights to, and its first word is the name for that.
 	help string
 }
 
@@ -51,7 +52,7 @@ var formats = [...]format{
 	F16:  {"f16", 1, 1, 2, widenF16, narrowF16, true, ""},
 	Int8: {"int8", PanelRows, BlockCols, BlockSize, widenInt8, narrowInt8, false, "int8 (CPU only)"},
 	Q8_0: ggufFormat(Q8_0, "q8_0", BlockCols, 34, narrowQ8_0, ""),
-	Q4_0: ggufFormat(Q4_0, "q4_0", BlockCols, 18, narrowQ4_0, ""),
+	Q4_0: ggufFormat(Q4_0, "q4_0", BlockCols, 18, narrowQ4_0, "int4"),
 	Q4_1: ggufFormat(Q4_1, "q4_1", BlockCols, 20, nil, ""),
 	Q5_0: ggufFormat(Q5_0, "q5_0", BlockCols, 22, nil, ""),
 	Q5_1: ggufFormat(Q5_1, "q5_1", BlockCols, 24, nil, ""),
@@ -64,8 +65,8 @@ var formats = [...]format{
 func ParseConversion(name string) (*Type, error) {
 	names := []string{"auto"}
 	for t, f := range formats {
-		if f.help != "" {
-			if names = append(names, f.name); name == f.name {
+		if option, _, _ := strings.Cut(f.help, " "); option != "" {
+			if names = append(names, option); name == option {
 				return new(Type(t)), nil
 			}
 		}

@@ -13,7 +13,7 @@ import (
 
 var generators = map[string]func(){
 	"simd":   func() { amd64.Write(amd64.SIMD); arm64.Write() },
-	"quant":  func() { amd64.Write(amd64.Quant) },
+	"quant":  func() { amd64.Write(amd64.Quant); arm64.WriteQuant() },
 	"stream": func() { amd64.Write(amd64.Stream) },
 }
 

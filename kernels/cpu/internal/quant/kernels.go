@@ -61,12 +61,14 @@ type kernels struct {
 
 const vectorUnit = 16
 
-func available() []*kernels {
+func available() []*kernels { return append(assemblyKernels(), plainKernels()) }
+
+func plainKernels() *kernels {
 	plain := &kernels{name: "plain", largest: largest, round: round, roundRuns: roundRuns, runs: plainRunKernels()}
 	for i := range plain.tiles {
 		plain.tiles[i] = multiply
 	}
-	return append(assemblyKernels(), plain)
+	return plain
 }
 
 // largest returns the bits of the largest magnitude, which may be a NaN.

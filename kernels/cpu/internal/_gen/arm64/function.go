@@ -1,5 +1,5 @@
-// Package arm64 writes the assembly of package simd. It uses only the NEON
-// instructions that every arm64 processor has.
+// Package arm64 writes the assembly of packages simd and quant. The first uses only the
+// NEON instructions that every arm64 processor has.
 package arm64
 
 import (
@@ -15,16 +15,24 @@ import (
 
 var assembly, stubs bytes.Buffer
 
-// Write writes to the package in the working directory.
+// Write writes package simd's kernels to the working directory.
 func Write() {
-	loaded, err := packages.Load(&packages.Config{Mode: packages.NeedTypes | packages.NeedImports | packages.NeedDeps}, ".")
-	portable.Check(err)
 	portable.Generate("tables_arm64.go", portable.Target{
-		ISA: &function{pkg: loaded[0].Types}, Name: "NEON", Description: "NEON",
+		ISA: &function{pkg: loadPackage()}, Name: "NEON", Description: "NEON",
 		Lanes: pair, TileRows: tileRows, TileCols: rowVectors * lanes,
 	})
+	writeFiles("simd")
+}
+
+func loadPackage() *types.Package {
+	loaded, err := packages.Load(&packages.Config{Mode: packages.NeedTypes | packages.NeedImports | packages.NeedDeps}, ".")
+	portable.Check(err)
+	return loaded[0].Types
+}
+
+func writeFiles(pkg string) {
 	portable.WriteFile("kernels_arm64.s", "#include \"go_asm.h\"\n#include \"textflag.h\"\n"+assembly.String())
-	portable.WriteFile("kernels_arm64.go", "package simd\n"+stubs.String())
+	portable.WriteFile("kernels_arm64.go", "package "+pkg+"\n"+stubs.String())
 }
 
 func emit(format string, args ...any) { fmt.Fprintf(&assembly, "\t"+format+"\n", args...) }

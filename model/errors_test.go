@@ -170,7 +170,7 @@ func TestOtherFormatsGetAdvice(t *testing.T) {
 	}{
 		{[]string{weightsFile}, "pytorch_model.bin", "save_pretrained"},
 		{[]string{weightsFile}, "pytorch_model-00001-of-00002.bin", "save_pretrained"},
-		{[]string{weightsFile, configFile}, "tiny-Q8_0.gguf", "use the safetensors model"},
+		{[]string{weightsFile, configFile}, "tiny-Q8_0.gguf", "name that file itself"},
 		{[]string{weightsFile}, "notes.txt", "has no model.safetensors"},
 		{[]string{configFile}, "pytorch_model.bin", "has no config.json; "},
 	} {

@@ -35,6 +35,9 @@ type family struct {
 	// define declares the parameters, under the names that transformers gives them.
 	define func(Config, *declarations) forward
 
+	// gguf is its form in llama.cpp's files.
+	gguf ggufForm
+
 	// slides says that its layers can have a sliding window.
 	slides bool
 	// gainOffset is what its files store each gain less.

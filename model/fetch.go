@@ -32,6 +32,9 @@ type FetchOptions struct {
 // client's variables, such as HF_HOME, HF_TOKEN and HF_HUB_OFFLINE. The folder is
 // shared with other programs, so do not write to it.
 //
+// For "owner/name:Q4_K_M" it returns the path of the GGUF file with that word in its name,
+// which holds the config and the tokenizer too, and so is downloaded whatever the options.
+//
 // The error matches [io/fs.ErrNotExist] when the model, the revision or a needed
 // file is not to be found, and [io/fs.ErrPermission] when access is refused.
 func Fetch(ctx context.Context, id string, options FetchOptions) (string, error) {
@@ -47,6 +50,9 @@ func Fetch(ctx context.Context, id string, options FetchOptions) (string, error)
 		return "", err
 	}
 	client.Progress, client.Stale = options.Progress, options.Stale
+	if parsed.Tag != "" {
+		return fetchGGUF(ctx, client, parsed)
+	}
 	return client.Fetch(ctx, parsed, func(s *hub.Snapshot) error {
 		if options.TokenizerOnly {
 			return fetchTokenizerAlone(ctx, s)
@@ -73,7 +79,7 @@ func fetchConfig(ctx context.Context, s *hub.Snapshot, id hub.ID) error {
 		return err
 	}
 	if !s.Has(configFile) {
-		return s.Missing(configFile, "name a model in the transformers format, not a GGUF file or an adapter")
+		return s.Missing(configFile, "name a model in the transformers format, or a GGUF file as in "+id.String()+":Q4_K_M")
 	}
 	if err := new(Model).readConfig(s.Dir()); err != nil {
 		if cause := errors.Unwrap(err); cause != nil {
@@ -100,7 +106,7 @@ func fetchTokenizerAlone(ctx context.Context, s *hub.Snapshot) error {
 	if s.Has(tokenizerfiles.Main) || (s.Has(tokenizerfiles.Vocabulary) && s.Has(tokenizerfiles.Merges)) {
 		return nil
 	}
-	return s.Missing(tokenizerfiles.Main, "name a model with a byte-level BPE tokenizer")
+	return s.Missing(tokenizerfiles.Main, "name a model that has one")
 }
 
 func fetchWeights(ctx context.Context, s *hub.Snapshot) error {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"slices"
 
 	"gorgonia.org/gorgonia"
 
@@ -21,7 +22,7 @@ var gemma3Family = family{
 		"num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "query_pre_attn_scalar": 256,
 		"sliding_window": 4096, "tie_word_embeddings": true, "bos_token_id": 2, "eos_token_id": 1}`,
 	decode: decodeGemma3, encode: encodeGemma3, complete: completeGemma3, validate: validateLlama, define: defineGemma3,
-	slides: true, gainOffset: 1,
+	slides: true, gainOffset: 1, gguf: gemma3GGUF(),
 }
 
 const (
@@ -139,4 +140,35 @@ func encodeGemma3(c Config) keys {
 		object["rope_parameters"] = keys{fullAttention: encodeRoPEScaling(v.global), slidingAttention: encodeRoPEScaling(v.local)}
 	}
 	return object
+}
+
+func gemma3GGUF() ggufForm {
+	const patternKey = "attention.sliding_window_pattern"
+	form := llamaGGUF("gemma3", false)
+	form.names = append([]string{
+		"post_attention_layernorm", "post_attention_norm", "pre_feedforward_layernorm", "ffn_norm", "post_feedforward_layernorm", "post_ffw_norm",
+	}, form.names...)
+	form.keys["attention.sliding_window"], form.keys["rope.freq_base_swa"] = windowKey, "rope_local_base_freq"
+	form.decode = func(g ggufKeys, object keys) {
+		decodeLlamaGGUF(g, object)
+		// The scale is not in the file. llama.cpp knows the one model that departs by its depth.
+		if object["query_pre_attn_scalar"] = object["head_dim"]; g.number("block_count", 0) == 62 {
+			object["query_pre_attn_scalar"] = g.number("embedding_length", 0) / g.number("attention.head_count", 1)
+		}
+		if pattern, listed := g.value(patternKey).([]bool); listed {
+			object[layerTypesKey] = encodeWindows(Config{Layers: len(pattern), windows: windows{1, pattern}}, keys{})[layerTypesKey]
+		} else if period := g.value(patternKey); period != nil {
+			object["sliding_window_pattern"] = period
+		}
+		if g.number("attention.sliding_window", 0) == 0 {
+			object[windowKey], object["sliding_window_pattern"] = 1, 1
+		}
+	}
+	encodeLlama := form.encode
+	form.encode = func(g ggufKeys, c Config) {
+		if encodeLlama(g, c); c.windows.size != 0 && !slices.Equal(c.windows.pattern, layerPattern(c.Layers, gemma3Slides(gemma3Period))) {
+			g.set(patternKey, c.windows.pattern)
+		}
+	}
+	return form
 }

@@ -15,7 +15,7 @@ import (
 const GPT2 Architecture = "gpt2"
 
 var gpt2Family = family{
-	modelType: "gpt2", architecture: GPT2, class: "GPT2LMHeadModel",
+	modelType: "gpt2", architecture: GPT2, class: "GPT2LMHeadModel", gguf: gpt2GGUF,
 	decode: decodeGPT2, encode: encodeGPT2, validate: validateEqualHeads, define: defineGPT2,
 	complete: func(c *Config) {
 		c.MLPWidth, c.variant = cmp.Or(c.MLPWidth, 4*c.Width), variantOf[gpt2Variant](*c)
@@ -165,4 +165,16 @@ func encodeGPT2(c Config) keys {
 		"scale_attn_weights":              true,
 		"scale_attn_by_inverse_layer_idx": false,
 	}
+}
+
+var gpt2GGUF = ggufForm{
+	architecture: "gpt2",
+	names: []string{
+		"transformer.wte", "token_embd", "transformer.wpe", "position_embd", "transformer.ln_f", "output_norm", "transformer.h", "blk", "lm_head", "output",
+		"ln_1", "attn_norm", "attn.c_attn", "attn_qkv", "attn.c_proj", "attn_output", "ln_2", "ffn_norm", "mlp.c_fc", "ffn_up", "mlp.c_proj", "ffn_down",
+	},
+	keys: map[string]string{
+		"context_length": "n_positions", "embedding_length": "n_embd", "block_count": "n_layer", "feed_forward_length": "n_inner",
+		"attention.head_count": "n_head", "attention.layer_norm_epsilon": "layer_norm_epsilon",
+	},
 }

@@ -3,6 +3,7 @@ package model
 import (
 	"cmp"
 	"fmt"
+	"math"
 
 	"gorgonia.org/gorgonia"
 
@@ -15,7 +16,7 @@ import (
 const Llama Architecture = "llama"
 
 var llamaFamily = family{
-	modelType: "llama", architecture: Llama, class: "LlamaForCausalLM",
+	modelType: "llama", architecture: Llama, class: "LlamaForCausalLM", gguf: llamaGGUF("llama", true),
 	decode: decodeLlama, encode: encodeLlama, complete: completeLlama, validate: validateLlama, define: defineLlama,
 }
 
@@ -202,5 +203,39 @@ func encodeLlamaSizes(c Config) keys {
 		"intermediate_size":       c.MLPWidth,
 		"rms_norm_eps":            decimal(c.normEpsilon),
 		"attention_dropout":       decimal(c.Dropout),
+	}
+}
+
+// llamaGGUF is the form that Llama's descendants share.
+func llamaGGUF(architecture string, interleaved bool) ggufForm {
+	return ggufForm{
+		architecture: architecture, interleaved: interleaved,
+		names: []string{
+			"model.embed_tokens", "token_embd", "model.norm", "output_norm", "model.layers", "blk", "lm_head", "output",
+			"input_layernorm", "attn_norm", "self_attn.q_proj", "attn_q", "self_attn.k_proj", "attn_k", "self_attn.v_proj", "attn_v",
+			"self_attn.q_norm", "attn_q_norm", "self_attn.k_norm", "attn_k_norm", "self_attn.o_proj", "attn_output",
+			"post_attention_layernorm", "ffn_norm", "mlp.gate_proj", "ffn_gate", "mlp.up_proj", "ffn_up", "mlp.down_proj", "ffn_down",
+		},
+		keys: map[string]string{
+			"context_length": "max_position_embeddings", "embedding_length": "hidden_size", "block_count": "num_hidden_layers",
+			"feed_forward_length": "intermediate_size", "attention.head_count": "num_attention_heads",
+			"attention.head_count_kv": "num_key_value_heads", "attention.key_length": "head_dim",
+			"attention.layer_norm_rms_epsilon": "rms_norm_eps", "rope.freq_base": "rope_theta",
+		},
+		decode: decodeLlamaGGUF,
+		encode: func(g ggufKeys, c Config) {
+			g.set("attention.value_length", c.HeadDim)
+			g.set("rope.dimension_count", c.HeadDim)
+		},
+	}
+}
+
+func decodeLlamaGGUF(g ggufKeys, object keys) {
+	heads := g.number("attention.head_count", 1)
+	headDim := g.number("attention.key_length", math.Floor(g.number("embedding_length", 0)/heads))
+	object["head_dim"], object["num_key_value_heads"] = headDim, cmp.Or(object["num_key_value_heads"], any(heads))
+	object["attention_bias"], object["mlp_bias"] = g.hasTensor("blk.0.attn_output.bias"), g.hasTensor("blk.0.ffn_up.bias")
+	if turned := g.number("rope.dimension_count", headDim); turned != headDim {
+		object[partialRoPEKey] = turned / headDim
 	}
 }

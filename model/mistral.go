@@ -9,7 +9,7 @@ import (
 const Mistral Architecture = "mistral"
 
 var mistralFamily = family{
-	modelType: "mistral", architecture: Mistral, class: "MistralForCausalLM",
+	modelType: "mistral", architecture: Mistral, class: "MistralForCausalLM", gguf: llamaGGUF("llama", true),
 	defaults: `{"num_key_value_heads": 8, "sliding_window": 4096}`,
 	complete: completeLlama, define: defineLlama, slides: true,
 	decode: func(r *keyReader) Config {

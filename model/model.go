@@ -13,6 +13,7 @@ import (
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/compute/graph"
+	"github.com/minigpt-go/minigpt/internal/format/gguf"
 	"github.com/minigpt-go/minigpt/internal/format/safetensors"
 )
 
@@ -28,6 +29,7 @@ type Model struct {
 	configKeys, generationKeys keys
 
 	files []*safetensors.File
+	gguf  *gguf.File
 	// replaced lists files that Save could not delete while they were mapped.
 	replaced []string
 	closed   bool
@@ -79,6 +81,9 @@ func (m *Model) Close() error {
 		p.Data = nil
 	}
 	err := closeAll(m.files)
+	if m.gguf != nil {
+		err = errors.Join(err, m.gguf.Close())
+	}
 	for _, path := range m.replaced {
 		_ = os.Remove(path) // another process may have it mapped too
 	}

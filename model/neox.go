@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 
 	"gorgonia.org/gorgonia"
 
@@ -18,7 +19,7 @@ const GPTNeoX Architecture = "gpt_neox"
 const neoXHeadName = "embed_out.weight"
 
 var neoXFamily = family{
-	modelType: "gpt_neox", architecture: GPTNeoX, class: "GPTNeoXForCausalLM",
+	modelType: "gpt_neox", architecture: GPTNeoX, class: "GPTNeoXForCausalLM", gguf: neoXGGUF,
 	decode: decodeNeoX, encode: encodeNeoX, complete: completeNeoX, validate: validateNeoX, define: defineNeoX,
 	storesBiases: true,
 }
@@ -170,4 +171,29 @@ func encodeNeoX(c Config) keys {
 		"rotary_emb_base":         decimal(v.rope.theta),
 		"rope_scaling":            encodeRoPEScaling(v.rope),
 	}
+}
+
+var neoXGGUF = ggufForm{
+	architecture: "gptneox", needsHead: true,
+	names: []string{
+		"gpt_neox.embed_in", "token_embd", "gpt_neox.final_layer_norm", "output_norm", "gpt_neox.layers", "blk", "embed_out", "output",
+		"input_layernorm", "attn_norm", "attention.query_key_value", "attn_qkv", "attention.dense", "attn_output",
+		"post_attention_layernorm", "ffn_norm", "mlp.dense_h_to_4h", "ffn_up", "mlp.dense_4h_to_h", "ffn_down",
+	},
+	keys: map[string]string{
+		"context_length": "max_position_embeddings", "embedding_length": "hidden_size", "block_count": "num_hidden_layers",
+		"feed_forward_length": "intermediate_size", "attention.head_count": "num_attention_heads",
+		"attention.layer_norm_epsilon": "layer_norm_eps", "rope.freq_base": "rotary_emb_base", "use_parallel_residual": "use_parallel_residual",
+	},
+	decode: func(g ggufKeys, object keys) {
+		headDim := g.number("embedding_length", 0) / g.number("attention.head_count", 1)
+		// The share must not round down to one value fewer.
+		object["rotary_pct"] = g.number("rope.dimension_count", headDim) / headDim
+		if share := object["rotary_pct"].(float64); math.Floor(headDim*share) < g.number("rope.dimension_count", headDim) {
+			object["rotary_pct"] = math.Nextafter(share, 1)
+		}
+	},
+	encode: func(g ggufKeys, c Config) {
+		g.set("rope.dimension_count", variantOf[neoXVariant](c).rotaryDim(c.HeadDim))
+	},
 }

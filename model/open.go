@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/format/gguf"
 )
 
 // The files of a model folder that this package reads.
@@ -30,7 +31,8 @@ type Options struct {
 	RandomWeights bool
 }
 
-// Open reads a Hugging Face model folder. The weights are mapped into memory, so
+// Open reads a Hugging Face model folder, or a GGUF file or any part of a split one.
+// The weights are mapped into memory, so
 // their files must not be rewritten in place until Close. The error matches
 // [fs.ErrNotExist] when dir, its config.json or its weights are not there.
 func Open(dir string, options Options) (*Model, error) {
@@ -39,6 +41,12 @@ func Open(dir string, options Options) (*Model, error) {
 		return nil, fmt.Errorf("the type of the weights %w", err)
 	}
 	m := &Model{}
+	if gguf.Is(dir) {
+		if err := m.openGGUF(dir, conversion, options.RandomWeights); err != nil {
+			return nil, err
+		}
+		return m, nil
+	}
 	if err := m.readConfig(dir); err != nil {
 		return nil, err
 	}
@@ -121,7 +129,7 @@ func otherFormatAdvice(paths []string, fallback string) string {
 	for _, path := range paths {
 		switch name := strings.ToLower(filepath.Base(path)); {
 		case strings.HasSuffix(name, ".gguf"):
-			return "a GGUF file, which is not supported; use the safetensors model that it was made from"
+			return fmt.Sprintf("the GGUF file %q; name that file itself", filepath.Base(path))
 		case strings.HasPrefix(name, "pytorch_model") && strings.HasSuffix(name, ".bin"):
 			return "a PyTorch pickle (pytorch_model.bin), which is not supported; " +
 				"convert it by loading the model in transformers and calling save_pretrained"

@@ -8,7 +8,7 @@ import (
 // qwen2Family is Llama with biases on the query, key and value projections alone.
 var qwen2Family = family{
 	modelType: "qwen2", architecture: Llama, class: "Qwen2ForCausalLM", defaults: `{"sliding_window": 4096}`,
-	define: defineLlama, slides: true,
+	gguf: llamaGGUF("qwen2", false), define: defineLlama, slides: true,
 	decode: func(r *keyReader) Config {
 		c, v := decodeLlamaShape(r, 32768)
 		v.noOutputBias, v.noMLPBias = true, true

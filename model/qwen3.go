@@ -4,7 +4,7 @@ package model
 const Qwen3 Architecture = "qwen3"
 
 var qwen3Family = family{
-	modelType: "qwen3", architecture: Qwen3, class: "Qwen3ForCausalLM",
+	modelType: "qwen3", architecture: Qwen3, class: "Qwen3ForCausalLM", gguf: llamaGGUF("qwen3", false),
 	defaults: `{"num_key_value_heads": 32, "head_dim": 128, "sliding_window": 4096}`,
 	validate: validateLlama, slides: true,
 	define: func(c Config, d *declarations) forward { return defineLlamaWith(c, d, true) },

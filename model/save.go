@@ -39,7 +39,11 @@ func (m *Model) Save(dir string) error {
 	}
 	var tensors []safetensors.Tensor
 	for _, p := range params {
-		tensors = append(tensors, safetensors.Tensor{Name: p.Name, Type: p.Type, Shape: p.Shape, Data: inFileOrder(p)})
+		t := safetensors.Tensor{Name: p.Name, Type: p.Type, Shape: p.Shape, Data: inFileOrder(p)}
+		if m.config.family().transposed && p.Role == graph.Hidden && !p.Transposed { // it came from GGUF
+			t.Shape, t.Data = []int{p.Shape[1], p.Shape[0]}, transposed(p.Matrix()).Data
+		}
+		tensors = append(tensors, t)
 	}
 	for _, p := range paddingBiases(m.config) {
 		zeros := make([]byte, p.Len()*typ.Size())

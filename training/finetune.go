@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/minigpt-go/minigpt/internal/format/gguf"
 	"github.com/minigpt-go/minigpt/model"
 )
 
@@ -64,6 +65,14 @@ func CheckFineTune(dir string, overwrite bool, source string, settings ...string
 		err = checkFolder(dir, overwrite)
 	}
 	return err
+}
+
+// trainable widens the weights of a GGUF file as they are read.
+func trainable(path string) (options model.Options) {
+	if gguf.Is(path) {
+		options.Weights = "f32"
+	}
+	return options
 }
 
 func (c Config) withShapeOf(m model.Config) Config {

@@ -28,7 +28,7 @@ func newShape(options Options, tok *tokenizer.Tokenizer) model.Config {
 func firstModel(ctx context.Context, device *kernels.Device, options Options, t texts, tok *tokenizer.Tokenizer, modelDir string) (m *model.Model, data dataset, err error) {
 	shape := newShape(options, tok)
 	if options.Init != "" {
-		if m, err = model.Open(modelDir, model.Options{}); err != nil {
+		if m, err = model.Open(modelDir, trainable(modelDir)); err != nil {
 			return nil, dataset{}, err
 		}
 		options.audience().warn(m.Warnings()...)

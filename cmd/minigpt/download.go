@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/minigpt-go/minigpt/internal/base/human"
@@ -14,6 +15,9 @@ import (
 // download fetches the model with a name that is no folder, unless that is more likely a mistyped path.
 func download(ctx context.Context, s *streams, name string, options model.FetchOptions) (string, error) {
 	id, err := hub.ParseID(name)
+	if id.Tag == "" && strings.EqualFold(filepath.Ext(name), ".gguf") {
+		return "", fmt.Errorf("there is no file %q; check the path, or write owner/name:Q4_K_M to download from Hugging Face", name)
+	}
 	if err != nil {
 		return "", fmt.Errorf("there is no folder %q; name a model's folder, or a Hugging Face model as owner/name[@revision]", name)
 	}
@@ -23,7 +27,7 @@ func download(ctx context.Context, s *streams, name string, options model.FetchO
 	}
 	parent, err := os.Stat(id.Owner)
 	looksLocal := id.Owner == runsFolder || (err == nil && parent.IsDir())
-	if looksLocal && !strings.Contains(name, "@") && !client.Knows(id) {
+	if looksLocal && !strings.ContainsAny(name, "@:") && !client.Knows(id) {
 		return "", fmt.Errorf("there is no folder %q; check the path, or write %s@main to download a Hugging Face model of that name", name, name)
 	}
 

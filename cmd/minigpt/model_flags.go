@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/base/human"
+	"github.com/minigpt-go/minigpt/internal/format/gguf"
 	"github.com/minigpt-go/minigpt/model"
 	"github.com/minigpt-go/minigpt/tokenizer"
 )
@@ -32,7 +34,7 @@ type modelFlags struct {
 // register adds -m to a command that does not compute.
 func (f *modelFlags) register(cmd *cobra.Command) {
 	f.tokenizerOnly = true
-	cmd.Flags().StringVarP(&f.name, "model", "m", "", "model folder, or owner/name[@revision] on Hugging Face (default: the newest run under ./runs)")
+	cmd.Flags().StringVarP(&f.name, "model", "m", "", "model folder, GGUF file, or owner/name[@revision][:Q4_K_M] on Hugging Face (default: the newest run under ./runs)")
 }
 
 func (f *modelFlags) registerWithWeights(cmd *cobra.Command) {
@@ -62,12 +64,12 @@ func (f *modelFlags) find(ctx context.Context, s *streams, needed model.FetchOpt
 	}
 	info, err := os.Stat(f.name)
 	switch {
-	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENOTDIR):
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENOTDIR), err != nil && strings.Contains(f.name, ":"): // which Windows finds malformed
 		return download(ctx, s, f.name, needed)
 	case err != nil:
 		return "", err
-	case !info.IsDir():
-		return "", fmt.Errorf("%q is a file; name the folder that holds the model's config.json", f.name)
+	case !info.IsDir() && !gguf.Is(f.name):
+		return "", fmt.Errorf("%q is a file; name the folder that holds the model's config.json, or a GGUF file", f.name)
 	}
 	return f.name, nil
 }

@@ -2,8 +2,8 @@
 // shares with Python's huggingface_hub.
 //
 // A [Client] is configured by the same environment variables as that library. It
-// asks only for /resolve/ addresses, which every mirror serves, so it cannot list a
-// model's files. Downloads are verified; what is in the cache is trusted unless it looks cut short.
+// needs only /resolve/ addresses, which every mirror serves; the listing of a model's
+// files merely helps to find a tag. Downloads are verified; what is in the cache is trusted unless it looks cut short.
 package hub
 
 import (

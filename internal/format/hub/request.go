@@ -53,6 +53,10 @@ func checkRedirect(request *http.Request, via []*http.Request) error {
 func (s *Snapshot) request(ctx context.Context, method, revision, name string, offset int64) (*http.Response, error) {
 	address := s.client.endpoint.String() + "/" + s.id.repo() + "/resolve/" + url.PathEscape(revision) +
 		(&url.URL{Path: "/" + name}).EscapedPath()
+	return s.client.send(ctx, method, address, offset)
+}
+
+func (c *Client) send(ctx context.Context, method, address string, offset int64) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, method, address, nil)
 	if err != nil {
 		return nil, err
@@ -62,9 +66,9 @@ func (s *Snapshot) request(ctx context.Context, method, revision, name string, o
 	if offset > 0 {
 		request.Header.Set("Range", "bytes="+strconv.FormatInt(offset, 10)+"-")
 	}
-	response, err := s.client.http.Do(request)
+	response, err := c.http.Do(request)
 	if err != nil {
-		return nil, s.client.unreachable(ctx, err)
+		return nil, c.unreachable(ctx, err)
 	}
 	return response, nil
 }

@@ -19,6 +19,7 @@ type Snapshot struct {
 	id     ID
 	cache  repoCache
 	commit string
+	listed []string // the commit's files, if the hub has told them
 	// cacheOnly forbids requests; hurried allows one short try at each question.
 	cacheOnly, hurried bool
 }
@@ -103,11 +104,18 @@ func (s *Snapshot) get(ctx context.Context, name string) error {
 // resolve learns the revision's commit, which the answer about any file names.
 // A mirror names it only for a file that exists.
 func (s *Snapshot) resolve(ctx context.Context) error {
+	names := []string{"config.json", "tokenizer.json"}
+	if s.id.Tag != "" {
+		s.list(ctx)
+		names = s.id.usualNames()
+	}
 	if s.id.pinned() {
 		s.commit = s.id.Revision
+	}
+	if s.commit != "" {
 		return nil
 	}
-	for _, name := range []string{"config.json", "tokenizer.json"} {
+	for _, name := range names {
 		file, err := s.describe(ctx, s.id.Revision, name)
 		if s.commit = file.commit; err != nil || s.commit != "" {
 			return err

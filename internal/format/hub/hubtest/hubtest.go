@@ -6,12 +6,14 @@ import (
 	"bytes"
 	"crypto/sha1"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -98,7 +100,9 @@ func Etag(name string, contents []byte) string {
 	return fmt.Sprintf("%x", sha1.Sum(fmt.Appendf(nil, "blob %d\x00%s", len(contents), contents)))
 }
 
-func isLarge(name string) bool { return strings.HasSuffix(name, ".safetensors") }
+func isLarge(name string) bool {
+	return strings.HasSuffix(name, ".safetensors") || strings.HasSuffix(name, ".gguf")
+}
 
 // SetFault shows each later request to fault first; nil ends that.
 func (h *Hub) SetFault(fault Fault) {
@@ -138,9 +142,21 @@ func (h *Hub) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Etag", `"`+etag+`"`)
 		w.Header().Set("X-Repo-Commit", r.URL.Query().Get("commit"))
 		http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(contents))
+	case strings.HasPrefix(r.URL.Path, "/api/models/"+ID+"/revision/"):
+		h.list(w, path.Base(r.URL.Path))
 	default:
 		h.resolve(w, r)
 	}
+}
+
+func (h *Hub) list(w http.ResponseWriter, revision string) {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	var files []map[string]string
+	for name := range h.revisions[h.commits[revision]] {
+		files = append(files, map[string]string{"rfilename": name})
+	}
+	_ = json.NewEncoder(w).Encode(map[string]any{"sha": h.commits[revision], "siblings": files})
 }
 
 func (h *Hub) resolve(w http.ResponseWriter, r *http.Request) {

@@ -122,7 +122,7 @@ func answer(status int, headers ...string) hubtest.Fault {
 }
 
 func TestParseID(t *testing.T) {
-	for text, want := range map[string]ID{"a/b": {"a", "b", "main", ""}, "Q-1/q2.5_x@refs/pr/1": {"Q-1", "q2.5_x", "refs/pr/1", ""}} {
+	for text, want := range map[string]ID{"a/b": {"a", "b", "main", ""}, "Q-1/q2.5_x@refs/pr/1": {"Q-1", "q2.5_x", "refs/pr/1", ""}, "a/b@v1:Q8_0": {"a", "b", "v1", "Q8_0"}} {
 		if got, err := ParseID(text); got != want || got.String() != text {
 			t.Errorf("%q gives %v, %v", text, got, err)
 		}

@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/minigpt-go/minigpt/internal/testkit/testmodel"
+	"github.com/minigpt-go/minigpt/tokenizer"
 )
 
 // stream generates one sequence and returns the text of each of its chunks.
@@ -98,5 +99,44 @@ func TestTextStreamMatchesSearchingTheWholeText(t *testing.T) {
 				t.Fatalf("%q with the stops %q settled %q, want %q", text[:end], stream.stops, stream.settled(), text[:want])
 			}
 		}
+	}
+}
+
+func sentencePieceSampler(t *testing.T, chains ...[]int32) (*Sampler, *tokenizer.Tokenizer) {
+	dir := t.TempDir()
+	if err := testmodel.WriteSentencePiece(dir, " Hello", " world"); err != nil {
+		t.Fatal(err)
+	}
+	tok := must(tokenizer.Open(dir))
+	return newSampler(t, scriptedModel(chains...), tok), tok
+}
+
+func TestOnlyANewTextLosesSentencePiecesSpace(t *testing.T) {
+	const hello, world = testmodel.FirstPiece, testmodel.FirstPiece + 1
+	s, _ := sentencePieceSampler(t, []int32{'>', hello, world, testmodel.EOS}, []int32{testmodel.EOS, hello})
+	o, streamed := seeded(5), make([]string, 6)
+	o.Samples, o.IsReply = 2, func(prompt int) bool { return prompt == 1 }
+	o.Stream = func(c Chunk) error { streamed[c.Index] += c.Text; return nil }
+	for i, result := range generate(t, s, o, []int32{'>'}, []int32{'>'}, nil) {
+		if want := []string{" Hello world", "Hello world", "Hello world"}[i/2]; result.Text != want || streamed[i] != want {
+			t.Errorf("result %d is %q, streamed as %q; want %q", i, result.Text, streamed[i], want)
+		}
+	}
+}
+
+func TestHealingSeesSentencePiecesSpace(t *testing.T) {
+	const hello, world = testmodel.FirstPiece, testmodel.FirstPiece + 1
+	s, tok := sentencePieceSampler(t, []int32{testmodel.EOS, hello, world, testmodel.EOS})
+	stable, unstable, err := tok.SplitPrompt("Hel")
+	if err != nil {
+		t.Fatal(err)
+	}
+	healed := must(s.Heal(t.Context(), stable, unstable, DefaultHealOptions()))
+	if text := must(s.GenerateHealed(t.Context(), []Healed{healed}, seeded(5)))[0].Text; healed.Text != " Hello" || text != "lo world" {
+		t.Errorf("healed as %q, and went on with %q", healed.Text, text)
+	}
+	long := " H" + strings.Repeat("l", 300)
+	if healed = must(s.Heal(t.Context(), nil, long, DefaultHealOptions())); !strings.HasPrefix(healed.Text, long) {
+		t.Errorf("a long word was healed as %q", healed.Text)
 	}
 }

@@ -3,9 +3,13 @@ package testmodel
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
+	"github.com/minigpt-go/minigpt/internal/format/gguf"
 	"github.com/minigpt-go/minigpt/internal/text/bpe"
 )
 
@@ -39,6 +43,26 @@ func WriteTokenizer(dir string, pieces ...string) error {
 		}),
 		writeJSON(filepath.Join(dir, "tokenizer_config.json"), object{"eos_token": eosText}),
 	)
+}
+
+// WriteSentencePiece is WriteTokenizer with Llama 2's rules and no BOS. The id after
+// the pieces is that of a space.
+func WriteSentencePiece(dir string, pieces ...string) error {
+	var tokens []string
+	for b := range 256 {
+		tokens = append(tokens, fmt.Sprintf("<0x%02X>", b))
+	}
+	for _, piece := range slices.Concat([]string{eosText}, pieces, []string{" "}) {
+		tokens = append(tokens, strings.ReplaceAll(piece, " ", "▁"))
+	}
+	tok, err := bpe.FromGGUF(gguf.Metadata{
+		"tokenizer.ggml.model": "llama", "tokenizer.ggml.tokens": tokens, "tokenizer.ggml.scores": make([]float32, len(tokens)),
+		"tokenizer.ggml.bos_token_id": int32(-1), "tokenizer.ggml.eos_token_id": int32(EOS), "tokenizer.ggml.add_bos_token": false,
+	})
+	if err != nil {
+		return err
+	}
+	return tok.Save(dir)
 }
 
 func writeJSON(path string, value any) error {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/minigpt-go/minigpt/internal/testkit/testenv"
+	"github.com/minigpt-go/minigpt/internal/text/bpe"
 )
 
 func compareWithTransformers(t *testing.T, folders []string, conversations ...[]Message) {
@@ -115,4 +116,31 @@ func TestPublishedTemplates(t *testing.T) {
 			)
 		})
 	}
+}
+
+func TestSentencePieceTemplatesAgreeWithTransformers(t *testing.T) {
+	const (
+		inst   = `{{ bos_token }}{% for m in messages %}{{ '[INST] ' + m.content + ' [/INST]' if m.role == 'user' else ' ' + m.content + eos_token }}{% endfor %}`
+		zephyr = `{% for m in messages %}{{ '<|' + m.role + '|>\n' + m.content + eos_token + '\n' }}{% endfor %}{{ '<|assistant|>\n' if add_generation_prompt }}`
+	)
+	tok := must(bpe.Open(filepath.Join(testenv.LlamaCPP(t), "models", "ggml-vocab-llama-spm.gguf")))
+	messages := turns("Capital?", "Paris.", "  and 你好 🦙", "Two\n\nlines")
+	var folders []string
+	for _, source := range []string{inst, zephyr} {
+		for _, config := range []object{{"tokenizer_class": "PreTrainedTokenizerFast"}, {"legacy": false}, {"legacy": true}, {"add_prefix_space": false}} {
+			dir, whole := t.TempDir(), object{"tokenizer_class": "LlamaTokenizer", "bos_token": "<s>", "eos_token": "</s>", "chat_template": source}
+			maps.Copy(whole, config)
+			write(t, dir, "tokenizer.json", json.RawMessage(tok.Definition()))
+			write(t, dir, "tokenizer_config.json", whole)
+			want := []string{"Paris.«</s>»", "Two\n\nlines«</s>»"}
+			if source == inst {
+				want = []string{" " + want[0], " " + want[1]}
+			}
+			if got := trained(t, must(open(dir)), messages); !slices.Equal(got, want) {
+				t.Errorf("with %v the replies are %q", config, got)
+			}
+			folders = append(folders, dir)
+		}
+	}
+	compareWithTransformers(t, folders, messages, turns("", " ", "a"))
 }

@@ -21,6 +21,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/minigpt-go/minigpt/internal/base/atomicfile"
+	"github.com/minigpt-go/minigpt/internal/testkit/testmodel"
 	"github.com/minigpt-go/minigpt/internal/text/corpus"
 	"github.com/minigpt-go/minigpt/tokenizer"
 )
@@ -299,5 +300,19 @@ func TestAnEntryThatIsDeletedWhileBeingBuiltIsBuiltAgain(t *testing.T) {
 		if (err != nil) != c.fails || (got == "") != c.fails || builds != c.builds {
 			t.Errorf("%s: got %q after %d builds, %v", name, got, builds, err)
 		}
+	}
+}
+
+func TestSentencePieceStartsOnlyADocumentWithASpace(t *testing.T) {
+	dir := t.TempDir()
+	check(t, testmodel.WriteSentencePiece(dir))
+	tok, text := must(tokenizer.Open(dir)), prose(4, 3_000_000)
+	_, path := newCache(t, "a.txt", text)
+	tokens := must(read(t, path, nil).Tokens(t.Context(), tok, nil, 0))
+	defer tokens.Close()
+	got := make([]int32, tokens.Training.Len())
+	// The first token, which nothing predicts, is that space and so no byte of the text.
+	if tokens.Training.Read(got, 0); !slices.Equal(got, must(tok.EncodePlain(text))) || tokens.Training.PredictedBytes != int64(len(text)) {
+		t.Errorf("%d ids predict %d bytes of %d", len(got), tokens.Training.PredictedBytes, len(text))
 	}
 }

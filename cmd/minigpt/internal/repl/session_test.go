@@ -42,8 +42,12 @@ type fixture struct {
 // newFixture has a model that follows ">" with "Hello world" in two tokens, where the
 // tokenizer would use eleven.
 func newFixture(t *testing.T, isChat bool, contextLength int) *fixture {
+	return newFixtureWith(t, testmodel.WriteTokenizer, isChat, contextLength)
+}
+
+func newFixtureWith(t *testing.T, writeTokenizer func(string, ...string) error, isChat bool, contextLength int) *fixture {
 	dir := t.TempDir()
-	if err := errors.Join(testmodel.WriteTokenizer(dir, "Hello", " world"),
+	if err := errors.Join(writeTokenizer(dir, "Hello", " world"),
 		os.WriteFile(filepath.Join(dir, "chat_template.jinja"), []byte(template), 0o644)); err != nil {
 		t.Fatal(err)
 	}

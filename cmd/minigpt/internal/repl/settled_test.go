@@ -6,15 +6,22 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/minigpt-go/minigpt/internal/testkit/testmodel"
 )
 
 // The reference encodes the whole text for each turn, and keeps all the ids seen.
 func TestSettlingChangesNoPrompt(t *testing.T) {
+	t.Run("byte-level", func(t *testing.T) { checkSettling(t, newFixture(t, false, 16)) })
+	t.Run("SentencePiece", func(t *testing.T) { checkSettling(t, newFixtureWith(t, testmodel.WriteSentencePiece, false, 16)) })
+}
+
+func checkSettling(t *testing.T, f *fixture) {
 	entries := []string{
 		"some words>", " joined on>", "<|endoftext|>", " ab<|endoftext|>cd>", "é 123 ", "Hello world", " Hel", strings.Repeat("a long one ", 20),
 		"/more", "/retry", "/undo", "/undo\n/undo\n/undo", "/probs other", "/heal Hel", "/set heal on", "/set heal off",
 	}
-	f, random := newFixture(t, false, 16), rand.New(rand.NewPCG(1, 2))
+	random := rand.New(rand.NewPCG(1, 2))
 	f.out.JSON = true
 	f.run("/max-tokens 3")
 	reference := conversation{tokenizer: f.config.Tokenizer}

@@ -25,14 +25,13 @@ func (m *merger) appendCharacters(ids []int32, piece string) ([]int32, error) {
 		m.mergeByScore()
 	}
 	unknown := false // one is waiting, and as in the reference lets bytes' tokens pass
-	for at, end := 0, 0; at < len(m.spelling); at = end {
+	for at := 0; at < len(m.spelling); {
+		_, size := utf8.DecodeRune(m.spelling[at:])
 		if s.scores != nil {
-			end = int(m.links[at].next)
-		} else {
-			_, size := utf8.DecodeRune(m.spelling[at:])
-			end = at + size
+			size = int(m.links[at].next) - at
 		}
-		symbol := m.spelling[at:end]
+		symbol := m.spelling[at : at+size]
+		at += size
 		switch id := s.vocabulary.id(symbol); {
 		case id != noToken && unknown:
 			ids, unknown = append(ids, s.unknown, id), false

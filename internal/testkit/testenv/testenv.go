@@ -4,6 +4,7 @@ package testenv
 
 import (
 	"os"
+	"path/filepath"
 	"testing"
 )
 
@@ -40,4 +41,10 @@ func lookUp(t testing.TB, variable, meaning string) string {
 func LlamaCPP(t testing.TB) string {
 	t.Helper()
 	return lookUp(t, "MINIGPT_TEST_LLAMA_CPP", "a folder with llama.cpp's source")
+}
+
+// LlamaProgram is the path of one of llama.cpp's programs.
+func LlamaProgram(t testing.TB, name string) string {
+	t.Helper()
+	return filepath.Join(lookUp(t, "MINIGPT_TEST_LLAMA_BIN", "a folder with llama.cpp's programs"), name)
 }

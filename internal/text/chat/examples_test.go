@@ -140,10 +140,7 @@ func TestExamplesAllocateInProportion(t *testing.T) {
 
 // TestReasoningTemplates gives Qwen's tokenizer the templates of models that drop earlier reasoning.
 func TestReasoningTemplates(t *testing.T) {
-	templates := os.Getenv("MINIGPT_TEST_TEMPLATES")
-	if templates == "" {
-		t.Skip("MINIGPT_TEST_TEMPLATES does not name llama.cpp's models/templates")
-	}
+	templates := filepath.Join(testenv.LlamaCPP(t), "models", "templates")
 	messages := turns("One?", "<think>\nHm.\n</think>\n\nUno.", "Two?", "Dos.", "Three?", "<think>\nWell.\n</think>\n\nTres.")
 	var folders []string
 	for _, name := range []string{"Qwen-Qwen3-0.6B", "Qwen-QwQ-32B", "deepseek-ai-DeepSeek-R1-Distill-Llama-8B", "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B"} {

@@ -161,10 +161,7 @@ func TestExpressionsAgreeWithJinja(t *testing.T) {
 
 // TestPublishedTemplatesAgreeWithJinja runs a folder of templates, such as llama.cpp's models/templates.
 func TestPublishedTemplatesAgreeWithJinja(t *testing.T) {
-	dir := os.Getenv("MINIGPT_TEST_TEMPLATES")
-	if dir == "" {
-		t.Skip("MINIGPT_TEST_TEMPLATES does not name a folder of .jinja files")
-	}
+	dir := filepath.Join(testenv.LlamaCPP(t), "models", "templates")
 	paths, _ := filepath.Glob(filepath.Join(dir, "*.jinja"))
 	var sources, variables []string
 	for _, path := range paths {

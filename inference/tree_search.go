@@ -48,8 +48,8 @@ type treeSearch struct {
 	created int
 	// floor is the log probability that a new node must beat.
 	floor float64
-	// promptPages were in use before any path had its own.
-	promptPages int
+	// promptBytes were in use before any path had its own.
+	promptBytes int64
 	next        softmax
 }
 
@@ -71,7 +71,7 @@ func (t *treeSearch) run(ctx context.Context) error {
 		return err
 	}
 	s.usage.PrefillTokens, s.usage.PrefillTime = len(unseen), time.Since(began)
-	t.promptPages = s.cache.Stats().Pages
+	t.promptBytes = s.cache.BytesInUse()
 
 	began = time.Now()
 	for batch := t.nextBatch(); len(batch) > 0; batch = t.nextBatch() {
@@ -128,7 +128,7 @@ func (t *treeSearch) attach(batch []*treePath) []kvcache.Input {
 		growth += cache.Bytes(1) + cache.Bytes(len(tokens)-1)
 	}
 	for _, p := range slices.Backward(t.paths) {
-		if int64(cache.Stats().Pages-t.promptPages)*cache.Bytes(1)+growth <= t.cacheBudget() {
+		if cache.BytesInUse()-t.promptBytes+growth <= t.cacheBudget() {
 			break
 		}
 		if p.open {

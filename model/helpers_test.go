@@ -163,7 +163,13 @@ func logitsOf(t *testing.T, m *Model, tokens, positions []int32) []float32 {
 	decoder, err := engine.NewDecoder(newBackend(t), graph.NetworkOf(m))
 	check(t, err)
 	defer decoder.Close()
-	check(t, decoder.Pages().Reserve(1))
+	firstPage := func(store backend.PageStore) []int32 {
+		if store == nil {
+			return nil
+		}
+		check(t, store.Reserve(1))
+		return []int32{0}
+	}
 	rows := make([]int32, len(tokens))
 	for i := range rows {
 		rows[i] = int32(i)
@@ -171,7 +177,7 @@ func logitsOf(t *testing.T, m *Model, tokens, positions []int32) []float32 {
 	if positions == nil {
 		positions = rows
 	}
-	segments := []backend.Segment{{Rows: len(tokens), Pages: []int32{0}}}
+	segments := []backend.Segment{{Rows: len(tokens), Pages: firstPage(decoder.Pages()), WindowPages: firstPage(decoder.WindowPages())}}
 	check(t, decoder.Run(&backend.Call{Tokens: tokens, Positions: positions, Segments: segments, LogitRows: rows}))
 	logits, err := decoder.Logits(len(rows))
 	check(t, err)

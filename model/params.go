@@ -24,10 +24,17 @@ type declarations struct {
 func define(c Config) *graph.Network {
 	d := &declarations{config: c, transposed: c.family().transposed, gainOffset: c.family().gainOffset}
 	forward := c.family().define(c, d)
-	return &graph.Network{
+	pages := backend.PageShape{KVHeads: c.KVHeads, HeadDim: c.HeadDim}
+	n := &graph.Network{
 		Params: d.params, Forward: forward, Vocabulary: c.VocabularySize, Context: c.ContextLength,
-		Pages: backend.PageShape{Layers: c.Layers, KVHeads: c.KVHeads, HeadDim: c.HeadDim},
+		Pages: pages, WindowPages: pages,
 	}
+	for layer := range c.Layers {
+		window := c.attention(layer).Window
+		group := backend.ByWindow(window, &n.Pages, &n.WindowPages)
+		group.Layers, group.Window = group.Layers+1, window
+	}
+	return n
 }
 
 func (d *declarations) add(name string, role graph.Role, shape ...int) *graph.Param {

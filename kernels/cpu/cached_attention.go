@@ -66,7 +66,9 @@ func (a *cachedAttention) divide() {
 }
 
 func (a *cachedAttention) page(s span, position, kvHead int) (keys, values []float32) {
-	return a.pages.head(a.call.Segments[s.segment].Pages[position/backend.PageTokens], a.Layer, kvHead)
+	segment := &a.call.Segments[s.segment]
+	page := backend.ByWindow(a.Window, segment.Pages, segment.WindowPages)[position/backend.PageTokens]
+	return backend.ByWindow(a.Window, a.pages, a.windowPages).head(page, a.Layer, kvHead)
 }
 
 func (a *cachedAttention) store(_, kvHead int) {
@@ -95,8 +97,8 @@ func (a *cachedAttention) attend(worker, index int) {
 		copy(queries.Row(query, a.HeadDim), head(a.qkv, query))
 		largest[query], sums[query] = float32(math.Inf(-1)), 0
 	}
-	// Whole blocks before the window are passed over.
-	for from, end := a.FirstKey(s.position)/keyBlock*keyBlock, s.position+s.rows; from < end; from += keyBlock {
+	// The pages before the window may be gone.
+	for from, end := a.FirstKey(s.position)/backend.PageTokens*backend.PageTokens, s.position+s.rows; from < end; from += keyBlock {
 		length := min(keyBlock, end-from)
 		var keys, values [blockPages][]float32
 		for i := range blockPages { // a short block repeats its last page

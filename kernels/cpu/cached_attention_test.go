@@ -42,7 +42,7 @@ func BenchmarkCachedAttention(b *testing.B) {
 			executable, err := d.Compile(program)
 			check(err)
 			call := &backend.Call{Tokens: []int32{0}, Positions: []int32{int32(segment.Past)}, Segments: []backend.Segment{segment}}
-			b.SetBytes(int64(pageCount * pages.PageBytes()))
+			b.SetBytes(int64(pageCount * pages.Shape().PageBytes()))
 			for b.Loop() {
 				check(executable.Run(call))
 			}

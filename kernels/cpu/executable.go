@@ -16,7 +16,7 @@ import (
 type executable struct {
 	*device
 	steps                 []step
-	pages                 *pageStore
+	pages, windowPages    *pageStore
 	angles                []*angleTable
 	maxRows, maxLogitRows int
 
@@ -39,12 +39,14 @@ func (d *device) Compile(program *backend.Program) (backend.Executable, error) {
 	}
 	e := &executable{device: d, maxRows: math.MaxInt, maxLogitRows: math.MaxInt}
 	e.pages, _ = program.Pages.(*pageStore)
+	e.windowPages, _ = program.WindowPages.(*pageStore)
 	target := backend.Target{Activations: dtype.F32, Weights: weightTypes, SizeOf: hostSize}
-	if e.pages != nil {
-		target.Pages = e.pages.PageShape
-	}
 	for i := range program.Steps {
 		s := program.Steps[i]
+		target.Pages = backend.PageShape{}
+		if store := backend.ByWindow(s.Window, e.pages, e.windowPages); store != nil {
+			target.Pages = store.PageShape
+		}
 		rows, err := s.Check(target)
 		if compilers[s.Kind] == nil {
 			err = errors.New("the CPU has no kernel for it")

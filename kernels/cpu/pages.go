@@ -3,6 +3,7 @@ package cpu
 import (
 	"fmt"
 
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/kernels/cpu/internal/gemm"
 )
@@ -19,12 +20,11 @@ func (d *device) NewPageStore(shape backend.PageShape) (backend.PageStore, error
 	if shape.Layers < 1 || shape.KVHeads < 1 || shape.HeadDim < 1 {
 		return nil, fmt.Errorf("a cache page cannot have the shape %+v", shape)
 	}
+	shape.Type = dtype.F32
 	return &pageStore{PageShape: shape, device: d}, nil
 }
 
-func (s *pageStore) PageBytes() int {
-	return 4 * s.Layers * s.KVHeads * 2 * s.HeadDim * backend.PageTokens
-}
+func (s *pageStore) Shape() backend.PageShape { return s.PageShape }
 
 func (s *pageStore) Reserve(count int) error {
 	if err := s.device.checkFits(int64(count) * int64(s.PageBytes())); err != nil {

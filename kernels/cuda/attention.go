@@ -3,7 +3,10 @@
 package cuda
 
 import (
+	"cmp"
 	"fmt"
+	"math"
+	"slices"
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
@@ -15,21 +18,29 @@ const maxHeadDim = 256
 
 // onTensorCores reports whether the flash kernels cover the step.
 func (p *pass) onTensorCores(s *backend.Step) bool {
-	return p.typ == dtype.BF16 && (s.HeadDim == 32 || s.HeadDim == 64 || s.HeadDim == 128) && at(s.In[0])%16 == 0
+	return p.typ == dtype.BF16 && slices.Contains([]int{32, 64, 128, 256}, s.HeadDim) && at(s.In[0])%16 == 0
+}
+
+// windowAndScale are as attention.cuh takes them.
+func windowAndScale(s *backend.Step) (window, scale uint64) {
+	const noWindow = 1 << 30
+	return integer(min(cmp.Or(s.Window, noWindow), noWindow)), float(cmp.Or(s.Scale, 1/float32(math.Sqrt(float64(s.HeadDim)))))
 }
 
 func (p *pass) attention(s *backend.Step) {
 	if p.rows%s.SequenceLength != 0 && p.err == nil && !p.dryRun {
 		p.err = fmt.Errorf("%d rows are not whole sequences of %d", p.rows, s.SequenceLength)
 	}
+	window, scale := windowAndScale(s)
 	run := func(kernel string, heads int, operands ...uint64) {
 		module, shape := "attention", launch.WarpPerHead(p.rows, heads)
-		if p.onTensorCores(s) {
-			module, shape = fmt.Sprint("flash_", s.HeadDim), launch.Flash(p.rows/s.SequenceLength, s.SequenceLength, heads, s.HeadDim)
+		flash := launch.Flash(p.rows/s.SequenceLength, s.SequenceLength, heads, s.HeadDim)
+		if p.onTensorCores(s) && flash.SharedBytes <= p.device.SharedBytes {
+			module, shape = fmt.Sprint("flash_", s.HeadDim), flash
 		}
 		p.launch(module, kernel, shape, append([]uint64{
 			integer(p.rows), integer(s.SequenceLength), integer(s.Heads), integer(s.KVHeads), integer(s.HeadDim),
-			p.block, uint64(s.Stream), float(s.Rate),
+			window, scale, p.block, uint64(s.Stream), float(s.Rate),
 		}, operands...)...)
 	}
 	if s.Kind == backend.Attention {
@@ -42,9 +53,14 @@ func (p *pass) attention(s *backend.Step) {
 }
 
 func (p *pass) cachedAttention(s *backend.Step) {
+	window, scale := windowAndScale(s)
+	rows := p.CachedRows
+	if s.Window > 0 {
+		rows = p.WindowRows
+	}
 	arguments := []uint64{
-		integer(p.rows), integer(s.Heads), integer(s.KVHeads), integer(s.HeadDim), integer(s.Layer),
-		p.block, p.inCall(p.CachedRows), at(s.In[0]),
+		integer(p.rows), integer(s.Heads), integer(s.KVHeads), integer(s.HeadDim), window, scale, integer(s.Layer),
+		p.block, p.inCall(rows), at(s.In[0]),
 	}
 	shape := launch.BlockPerRow(p.rows, s.KVHeads*s.HeadDim)
 	shape.Overlap = true

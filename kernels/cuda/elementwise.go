@@ -4,9 +4,6 @@ package cuda
 
 import (
 	"slices"
-	"unsafe"
-
-	"gorgonia.org/cu"
 
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/cublaslt"
@@ -31,7 +28,7 @@ func (p *pass) embeddingBackward(s *backend.Step) {
 	}
 	if first != 0 {
 		p.launch("elementwise", "embeddingBackward", launch.BlockPerRow(p.rows, cols/4),
-			integer(cols), p.inCall(ids), p.inCall(p.Positions), at(s.In[0]), first, second)
+			integer(cols), float(s.Factor()), p.inCall(ids), p.inCall(p.Positions), at(s.In[0]), first, second)
 	}
 }
 
@@ -39,33 +36,4 @@ func (p *pass) embeddingBackward(s *backend.Step) {
 func (p *pass) add(out cublaslt.Matrix, a, b uint64, bStride int) {
 	p.launchAs(out.Type, "elementwise", "add", launch.Elementwise(out.Rows, out.Cols),
 		integer(out.Rows), integer(out.Cols), integer(out.Stride), a, b, integer(bStride), out.Address)
-}
-
-func (p *pass) rope(s *backend.Step) {
-	sign := float32(1)
-	if s.Kind == backend.RoPEBackward {
-		sign = -1
-	}
-	turned := s.Heads + s.KVHeads
-	shape := launch.BlockPerRow(p.rows, turned*s.HeadDim/2)
-	shape.Overlap = true
-	p.launch("elementwise", "rope", shape, integer(turned), integer(turned+s.KVHeads), integer(s.HeadDim),
-		p.inCall(p.Positions), p.frequenciesOf(s), float(sign), at(s.In[0]), at(s.Out[0]))
-}
-
-// frequenciesOf uploads a step's frequencies during the dry run, once for all that share them.
-func (p *pass) frequenciesOf(s *backend.Step) uint64 {
-	first, bytes := &s.Frequencies[0], 4*len(s.Frequencies)
-	if p.frequencies[first] == nil && p.err == nil {
-		var memory *buffer
-		if memory, p.err = p.device.alloc(bytes); p.err == nil {
-			p.frequencies[first] = memory
-			// From pageable memory, the call returns only once it has taken the data.
-			p.err = cu.MemcpyHtoDAsync(memory.address, unsafe.Pointer(first), int64(bytes), p.device.Stream)
-		}
-	}
-	if p.err != nil {
-		return 0
-	}
-	return uint64(p.frequencies[first].address)
 }

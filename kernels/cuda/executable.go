@@ -25,7 +25,7 @@ const mostGraphs = 256
 type executable struct {
 	device             *device
 	steps              []backend.Step
-	pages              *pageStore
+	pages, windowPages *pageStore
 	maxRows, maxLogits int
 
 	scratch     *sharedBuffer
@@ -42,6 +42,7 @@ func (d *device) Compile(program *backend.Program) (backend.Executable, error) {
 		frequencies: map[*float32]*buffer{}, graphs: map[calldata.Shape]*driver.Graph{},
 	}
 	e.pages, _ = program.Pages.(*pageStore)
+	e.windowPages, _ = program.WindowPages.(*pageStore)
 	for i := range e.steps {
 		if err := e.check(&e.steps[i]); err != nil {
 			return nil, fmt.Errorf("%s cannot run %v: %w", d.name, e.steps[i].Kind, err)
@@ -57,8 +58,8 @@ func (d *device) Compile(program *backend.Program) (backend.Executable, error) {
 func (e *executable) check(s *backend.Step) error {
 	typ := activationsOf(s)
 	var pages backend.PageShape
-	if e.pages != nil && e.pages.Type == typ {
-		pages = e.pages.PageShape
+	if store := backend.ByWindow(s.Window, e.pages, e.windowPages); store != nil && store.Type == typ {
+		pages = store.PageShape
 	}
 	rows, err := s.Check(backend.Target{Activations: typ, Weights: weightTypes, Pages: pages, SizeOf: func(b backend.Buffer) (int, bool) {
 		own, ok := b.(*buffer)
@@ -78,11 +79,6 @@ func (e *executable) check(s *backend.Step) error {
 		return errors.New("it has no kernel for that; use the device cpu")
 	case err != nil:
 		return err
-	case s.GainOffset != 0 || s.Multiplier != 0 || s.Kind == backend.RMSNorm && s.Residual.Present() ||
-		len(s.Frequencies) > 0 && 2*len(s.Frequencies) != s.HeadDim:
-		return errors.New("it has no kernel for this form of it; use the device cpu")
-	case s.Window != 0 || s.Scale != 0:
-		return errors.New("it has no kernel for attention with a window or a scale of its own; use the device cpu")
 	case typ == dtype.F16 || slices.ContainsFunc(s.Weights, otherType) || slices.ContainsFunc(s.Biases, otherType):
 		return errors.New("weights and activations must be all f32 or all bf16")
 	case s.HeadDim > maxHeadDim:

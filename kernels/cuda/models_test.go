@@ -19,6 +19,7 @@ import (
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/internal/compute/engine"
 	"github.com/minigpt-go/minigpt/internal/compute/graph"
+	"github.com/minigpt-go/minigpt/internal/testkit/testmodel"
 	"github.com/minigpt-go/minigpt/kernels"
 	"github.com/minigpt-go/minigpt/model"
 	"github.com/minigpt-go/minigpt/tokenizer"
@@ -31,6 +32,16 @@ func randomModel(t *testing.T, architecture model.Architecture, weights string) 
 	config := model.Config{Architecture: architecture, VocabularySize: 9001, ContextLength: 700, Width: 256, Layers: 2, Heads: 4, Bias: true}
 	if architecture == model.Llama {
 		config.KVHeads, config.Bias = 2, false
+	}
+	switch architecture {
+	case model.Gemma3:
+		config.KVHeads, config.HeadDim = 1, 256
+		config = must(testmodel.Windowed(t.TempDir(), config, 45))
+	case model.Mistral:
+		config.KVHeads = 2
+		config = must(testmodel.Windowed(t.TempDir(), config, 20))
+	case model.Qwen3:
+		config.KVHeads, config.HeadDim = 2, 128
 	}
 	m, dir := must(model.New(config, 1)), t.TempDir()
 	for _, p := range graph.NetworkOf(m).Params {
@@ -69,7 +80,7 @@ func generate(t *testing.T, m *model.Model, tok *tokenizer.Tokenizer, device *ke
 func TestDecodingAgreesWithTheCPU(t *testing.T) {
 	withEveryKernel(t, func(t *testing.T, gpu *kernels.Device) {
 		cpu := open(t, "cpu")
-		for _, architecture := range []model.Architecture{model.GPT2, model.Llama} {
+		for _, architecture := range []model.Architecture{model.GPT2, model.Llama, model.Qwen3, model.Gemma3, model.Mistral, model.GPTNeoX} {
 			for weights, tolerance := range map[string]float64{"f32": 2e-4, "bf16": 0.15} {
 				m := randomModel(t, architecture, weights)
 				batches := [][]int{{30}, {1, 33, 600}, {2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 64}}
@@ -147,7 +158,7 @@ func TestRunsFollowOneCurveAcrossDevicesAndResumes(t *testing.T) {
 		t.Skip("whole runs are too slow under compute-sanitizer, and add no kernel")
 	}
 	gpu, cpu := open(t, "cuda"), open(t, "cpu")
-	for _, architecture := range []string{"gpt2", "llama"} {
+	for _, architecture := range []string{"gpt2", "llama", "qwen3", "gemma3", "gpt_neox"} {
 		config := must(training.LoadConfig("tiny", "architecture="+architecture, "vocabulary_size=270", "context_length=80",
 			"width=128", "heads=2", "layers=2", "dropout=0.1", "steps=24", "warmup_steps=8", "learning_rate=1e-3", "accumulation=2"))
 		if architecture == "gpt2" {

@@ -18,8 +18,8 @@ func (p *pass) norm(s *backend.Step) {
 	cols := s.In[0].Cols
 	shape := launch.BlockPerRow(p.rows, launch.Eights(cols))
 	shape.Overlap = true
-	p.launch("norm", "norm", shape, integer(cols), flag(s.Kind == backend.LayerNorm), float(s.Epsilon),
-		at(s.In[0]), at(s.Weights[0]), optional(s.Biases, 0), at(s.Out[0]))
+	p.launch("norm", "norm", shape, integer(cols), flag(s.Kind == backend.LayerNorm), float(s.Epsilon), float(s.GainOffset),
+		at(s.In[0]), at(s.Weights[0]), optional(s.Biases, 0), at(s.Residual), at(s.Out[0]))
 }
 
 func (p *pass) normBackward(s *backend.Step) {
@@ -31,7 +31,7 @@ func (p *pass) normBackward(s *backend.Step) {
 		biases = p.take(4 * count * cols)
 	}
 	p.launch("norm", "normBackward", shape, integer(p.rows), integer(cols), flag(s.Kind == backend.LayerNormBackward), float(s.Epsilon),
-		at(s.In[0]), at(s.In[1]), at(s.Weights[0]), at(s.Residual), at(s.Out[0]), gains, biases)
+		float(s.GainOffset), at(s.In[0]), at(s.In[1]), at(s.Weights[0]), at(s.Residual), at(s.Out[0]), gains, biases)
 	p.addParts(count, cols, gains, at(s.WeightGrads[0]))
 	p.addParts(count, cols, biases, optional(s.BiasGrads, 0))
 }

@@ -7,7 +7,7 @@ import "github.com/minigpt-go/minigpt/internal/compute/backend"
 // launchers start the kernels of each kind that the device has.
 var launchers = map[backend.Kind]func(*pass, *backend.Step){
 	backend.Embedding: func(p *pass, s *backend.Step) {
-		p.elementwise(s, "embedding", p.inCall(p.Tokens), p.inCall(p.Positions), at(s.Weights[0]), optional(s.Weights, 1))
+		p.elementwise(s, "embedding", float(s.Factor()), p.inCall(p.Tokens), p.inCall(p.Positions), at(s.Weights[0]), optional(s.Weights, 1))
 	},
 	backend.EmbeddingBackward:     (*pass).embeddingBackward,
 	backend.Linear:                (*pass).linear,
@@ -19,6 +19,8 @@ var launchers = map[backend.Kind]func(*pass, *backend.Step){
 	backend.RMSNormBackward:       (*pass).normBackward,
 	backend.RoPE:                  (*pass).rope,
 	backend.RoPEBackward:          (*pass).rope,
+	backend.NormedRoPE:            (*pass).normedRoPE,
+	backend.NormedRoPEBackward:    (*pass).normedRoPEBackward,
 	backend.Attention:             (*pass).attention,
 	backend.AttentionBackward:     (*pass).attention,
 	backend.CachedAttention:       (*pass).cachedAttention,
@@ -31,6 +33,8 @@ var launchers = map[backend.Kind]func(*pass, *backend.Step){
 	},
 	backend.SwiGLU:         func(p *pass, s *backend.Step) { p.elementwise(s, "swiglu", at(s.In[0])) },
 	backend.SwiGLUBackward: func(p *pass, s *backend.Step) { p.elementwise(s, "swigluBackward", at(s.In[0]), at(s.In[1])) },
+	backend.GeGLU:          func(p *pass, s *backend.Step) { p.elementwise(s, "geglu", at(s.In[0])) },
+	backend.GeGLUBackward:  func(p *pass, s *backend.Step) { p.elementwise(s, "gegluBackward", at(s.In[0]), at(s.In[1])) },
 	backend.GatherRows:     func(p *pass, s *backend.Step) { p.elementwise(s, "gatherRows", p.inCall(p.LogitRowList), at(s.In[0])) },
 	backend.Add:            func(p *pass, s *backend.Step) { p.add(p.inUse(s.Out[0]), at(s.In[0]), at(s.In[1]), s.In[1].Cols) },
 	backend.Dropout: func(p *pass, s *backend.Step) {

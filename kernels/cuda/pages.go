@@ -21,8 +21,14 @@ func (d *device) NewPageStore(shape backend.PageShape) (backend.PageStore, error
 	return &pageStore{PageShape: shape, device: d}, nil
 }
 
-func (s *pageStore) PageBytes() int {
-	return s.Layers * s.KVHeads * 2 * backend.PageTokens * s.HeadDim * s.Type.Size()
+func (s *pageStore) Shape() backend.PageShape { return s.PageShape }
+
+// locations is each page's address. A program that has no such store has none.
+func (s *pageStore) locations() []uint64 {
+	if s == nil {
+		return nil
+	}
+	return s.addresses
 }
 
 // Reserve doubles the store, within bounds, since each allocation stalls the device.

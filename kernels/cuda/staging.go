@@ -60,11 +60,7 @@ func (e *executable) upload(call *backend.Call, layout *calldata.Layout, early b
 			return err
 		}
 	}
-	var pages []uint64
-	if e.pages != nil {
-		pages = e.pages.addresses
-	}
-	layout.Pack(e.pinned, call, pages)
+	layout.Pack(e.pinned, call, e.pages.locations(), e.windowPages.locations())
 	e.size = int64(size)
 	destination, stream := e.block.address, e.device.Stream
 	if early {

@@ -5,7 +5,6 @@
 package kvcache
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
@@ -13,7 +12,9 @@ import (
 
 // Decoder runs the model, as *engine.Decoder does.
 type Decoder interface {
+	// Either store may be nil.
 	Pages() backend.PageStore
+	WindowPages() backend.PageStore
 	Run(*backend.Call) error
 	Logits(rows int) ([]float32, error)
 }
@@ -28,68 +29,44 @@ type Stats struct {
 	Pages, ReservedPages int
 }
 
-// Cache owns every page of a decoder's store.
+// Cache owns every page of a decoder's stores.
 type Cache struct {
 	decoder             Decoder
 	vocabulary, context int
 
-	references []int32 // for each reserved page
-	free       []int32
-	stats      Stats
+	full, windowed pool
+	stats          Stats
 
 	// The chunk that Forward is building, kept so that a call allocates nothing.
-	call backend.Call
-	rows []Row
+	call     backend.Call
+	rows     []Row
+	extended []*Sequence
 }
 
 // New returns an empty cache for a model with the given vocabulary size and
 // context length.
 func New(decoder Decoder, vocabulary, context int) *Cache {
-	return &Cache{decoder: decoder, vocabulary: vocabulary, context: context}
+	return &Cache{
+		decoder: decoder, vocabulary: vocabulary, context: context,
+		full: newPool(decoder.Pages()), windowed: newPool(decoder.WindowPages()),
+	}
 }
 
 // Stats returns the counts so far.
 func (c *Cache) Stats() Stats {
 	stats := c.stats
-	stats.Pages, stats.ReservedPages = len(c.references)-len(c.free), len(c.references)
+	stats.Pages, stats.ReservedPages = c.full.inUse()+c.windowed.inUse(), len(c.full.references)+len(c.windowed.references)
 	return stats
 }
 
 // Bytes is the memory of a sequence of that length which shares nothing.
 func (c *Cache) Bytes(tokens int) int64 {
-	return int64(pagesFor(tokens)) * int64(c.decoder.Pages().PageBytes())
+	return c.full.shape.Bytes(tokens) + c.windowed.shape.Bytes(tokens)
 }
 
-func pagesFor(tokens int) int { return (tokens + backend.PageTokens - 1) / backend.PageTokens }
-
-// reserve makes sure that count pages are free.
-func (c *Cache) reserve(count int) error {
-	missing := count - len(c.free)
-	if missing <= 0 {
-		return nil
-	}
-	total := len(c.references) + missing
-	if err := c.decoder.Pages().Reserve(total); err != nil {
-		return fmt.Errorf("growing the KV cache to %d MiB: %w", c.Bytes(total*backend.PageTokens)>>20, err)
-	}
-	for page := total - 1; page >= len(c.references); page-- {
-		c.free = append(c.free, int32(page))
-	}
-	c.references = append(c.references, make([]int32, missing)...)
-	return nil
-}
-
-func (c *Cache) take() int32 {
-	page := c.free[len(c.free)-1]
-	c.free = c.free[:len(c.free)-1]
-	c.references[page] = 1
-	return page
-}
-
-func (c *Cache) drop(page int32) {
-	if c.references[page]--; c.references[page] == 0 {
-		c.free = append(c.free, page)
-	}
+// BytesInUse is the memory of the pages that sequences hold.
+func (c *Cache) BytesInUse() int64 {
+	return c.full.bytes(c.full.inUse()) + c.windowed.bytes(c.windowed.inUse())
 }
 
 // Sequence is a run of evaluated tokens from position 0. [Cache.Forward] extends
@@ -97,7 +74,8 @@ func (c *Cache) drop(page int32) {
 type Sequence struct {
 	cache  *Cache
 	tokens []int32
-	pages  []int32
+	// pages and windowPages are in the cache's two pools.
+	pages, windowPages []int32
 	// lastCall catches a sequence that is given twice in one Forward call, and
 	// lengthBefore is where a failure of that call rewinds to.
 	lastCall, lengthBefore int
@@ -109,59 +87,55 @@ func (c *Cache) NewSequence() *Sequence { return &Sequence{cache: c} }
 // Len is the number of tokens.
 func (s *Sequence) Len() int { return len(s.tokens) }
 
-// CommonPrefix is the number of leading tokens that s shares with tokens.
+// CommonPrefix is the number of leading tokens that s shares with tokens, or 0 if it
+// could not be rewound to there.
 func (s *Sequence) CommonPrefix(tokens []int32) int {
 	n := 0
 	for n < len(s.tokens) && n < len(tokens) && s.tokens[n] == tokens[n] {
 		n++
 	}
-	return n
+	return s.reachable(n)
+}
+
+// reachable is length, unless the window of the token after that many has lost a page.
+// Each layer's keys depend on earlier ones in the layer below, so the way back is then from the start.
+func (s *Sequence) reachable(length int) int {
+	first := backend.AttentionSpec{Window: s.cache.windowed.shape.Window}.FirstKey(length) / backend.PageTokens
+	if first < min(len(s.windowPages), backend.PagesFor(length)) && s.windowPages[first] == backend.NoPage {
+		return 0
+	}
+	return length
 }
 
 // Fork returns an independent sequence with the same tokens. It copies no page.
 func (s *Sequence) Fork() *Sequence {
-	for _, page := range s.pages {
-		s.cache.references[page]++
-	}
-	return &Sequence{cache: s.cache, tokens: slices.Clone(s.tokens), pages: slices.Clone(s.pages)}
+	c := s.cache
+	return &Sequence{cache: c, tokens: slices.Clone(s.tokens), pages: c.full.share(s.pages), windowPages: c.windowed.share(s.windowPages)}
 }
 
-// Rewind keeps the first length tokens, at most.
+// Rewind keeps the first length tokens, at most. It keeps none if a sliding window has
+// moved too far past that point, which a page's worth of tokens from the furthest never is.
 func (s *Sequence) Rewind(length int) {
-	s.tokens = s.tokens[:min(length, len(s.tokens))]
-	keep := pagesFor(len(s.tokens))
-	for _, page := range s.pages[keep:] {
-		s.cache.drop(page)
-	}
-	s.pages = s.pages[:keep]
+	s.tokens = s.tokens[:s.reachable(min(length, s.Len()))]
+	s.pages, s.windowPages = s.cache.full.cut(s.pages, s.Len()), s.cache.windowed.cut(s.windowPages, s.Len())
 }
 
 // Release gives up every page and leaves s empty.
 func (s *Sequence) Release() { s.Rewind(0) }
 
 // makeRoom gives s pages of its own for count more tokens.
-func (s *Sequence) makeRoom(count int) error {
-	c := s.cache
-	last := len(s.pages) - 1
-	shared := len(s.tokens)%backend.PageTokens != 0 && c.references[s.pages[last]] > 1
-	needed := pagesFor(len(s.tokens)+count) - len(s.pages)
-	if shared {
-		needed++
+func (s *Sequence) makeRoom(count int) (err error) {
+	if s.pages, err = s.cache.full.extend(s.pages, s.Len(), count); err == nil {
+		s.windowPages, err = s.cache.windowed.extend(s.windowPages, s.Len(), count)
 	}
-	if err := c.reserve(needed); err != nil {
-		return err
+	return err
+}
+
+// slide gives up the pages that the window has left behind.
+func (s *Sequence) slide() {
+	windowed := &s.cache.windowed
+	for i := windowed.shape.FirstPage(s.Len()) - 1; i >= 0 && s.windowPages[i] != backend.NoPage; i-- {
+		windowed.drop(s.windowPages[i])
+		s.windowPages[i] = backend.NoPage
 	}
-	if shared {
-		own := c.take()
-		if err := c.decoder.Pages().Copy(own, s.pages[last]); err != nil {
-			c.drop(own)
-			return err
-		}
-		c.drop(s.pages[last])
-		s.pages[last] = own
-	}
-	for len(s.pages) < pagesFor(len(s.tokens)+count) {
-		s.pages = append(s.pages, c.take())
-	}
-	return nil
 }

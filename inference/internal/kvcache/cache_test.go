@@ -19,11 +19,25 @@ var errDevice = errors.New("the device failed")
 // hashDecoder stores tokens where a model stores keys and values. Its one logit is
 // a hash of all that a row would attend to, so any stale or shared slot shows.
 type hashDecoder struct {
-	t      *testing.T
-	pages  [][backend.PageTokens]int32
-	logits []float32
+	t              *testing.T
+	full, windowed *hashStore // either may be nil
+	logits         []float32
 	// fails, if set, decides whether an operation fails.
 	fails func() bool
+}
+
+type hashStore struct {
+	*hashDecoder
+	window int
+	pages  [][backend.PageTokens]int32
+}
+
+// visible is the tokens that the last of them attends to.
+func (s *hashStore) visible(tokens []int32) []int32 {
+	if s == nil {
+		return nil
+	}
+	return tokens[backend.AttentionSpec{Window: s.window}.FirstKey(len(tokens)-1):]
 }
 
 func hash(tokens []int32) float32 {
@@ -41,60 +55,91 @@ func (d *hashDecoder) failure() error {
 	return nil
 }
 
-func (d *hashDecoder) Pages() backend.PageStore { return d }
-func (d *hashDecoder) PageBytes() int           { return 4 * backend.PageTokens }
-func (d *hashDecoder) Free()                    {}
+func (d *hashDecoder) Pages() backend.PageStore       { return d.full.orNil() }
+func (d *hashDecoder) WindowPages() backend.PageStore { return d.windowed.orNil() }
+
+func (s *hashStore) orNil() backend.PageStore {
+	if s == nil {
+		return nil
+	}
+	return s
+}
+
+func (s *hashStore) Shape() backend.PageShape {
+	return backend.PageShape{Layers: 1, KVHeads: 1, HeadDim: 1, Window: s.window}
+}
+func (s *hashStore) Free() {}
 
 func (d *hashDecoder) Logits(rows int) ([]float32, error) { return d.logits[:rows], d.failure() }
 
-func (d *hashDecoder) Reserve(count int) error {
-	err := d.failure()
-	for err == nil && len(d.pages) < count {
-		d.pages = append(d.pages, [backend.PageTokens]int32{})
+func (s *hashStore) Reserve(count int) error {
+	err := s.failure()
+	for err == nil && len(s.pages) < count {
+		s.pages = append(s.pages, [backend.PageTokens]int32{})
 	}
 	return err
 }
 
-func (d *hashDecoder) Copy(dst, src int32) error {
-	err := d.failure()
+func (s *hashStore) Copy(dst, src int32) error {
+	err := s.failure()
 	if err == nil {
-		d.pages[dst] = d.pages[src]
+		s.pages[dst] = s.pages[src]
 	}
 	return err
+}
+
+// run stores a call's tokens, and then gives a hash of what each logit row sees.
+func (s *hashStore) run(call *backend.Call) (hashes []float32) {
+	if s == nil {
+		return make([]float32, len(call.LogitRows))
+	}
+	writer := map[int32]int{}
+	var pagesOf [][]int32
+	for i, segment := range call.Segments {
+		pages := backend.ByWindow(s.window, segment.Pages, segment.WindowPages)
+		for position := segment.Past; position < segment.Past+segment.Rows; position++ {
+			row, page := len(pagesOf), pages[position/backend.PageTokens]
+			if other, ok := writer[page]; ok && other != i || int(call.Positions[row]) != position {
+				s.t.Fatalf("segment %d shares page %d, or has position %d for %d", i, page, call.Positions[row], position)
+			}
+			writer[page], s.pages[page][position%backend.PageTokens] = i, call.Tokens[row]
+			pagesOf = append(pagesOf, pages)
+		}
+	}
+	for _, row := range call.LogitRows {
+		var seen []int32
+		last := int(call.Positions[row])
+		for position := (backend.AttentionSpec{Window: s.window}).FirstKey(last); position <= last; position++ {
+			seen = append(seen, s.pages[pagesOf[row][position/backend.PageTokens]][position%backend.PageTokens])
+		}
+		hashes = append(hashes, hash(seen))
+	}
+	return hashes
 }
 
 func (d *hashDecoder) Run(call *backend.Call) error {
 	if len(call.Tokens) == 0 || len(call.Tokens) > engine.MaxRows || len(call.LogitRows) > engine.MaxLogitRows {
 		d.t.Fatalf("a run of %d rows with %d logit rows", len(call.Tokens), len(call.LogitRows))
 	}
-	d.logits = d.logits[:0]
-	writer := map[int32]int{}
-	row := 0
-	for i, segment := range call.Segments {
-		var seen []int32
-		for position := range segment.Past + segment.Rows {
-			page := segment.Pages[position/backend.PageTokens]
-			slot := &d.pages[page][position%backend.PageTokens]
-			if position < segment.Past {
-				seen = append(seen, *slot)
-				continue
-			}
-			if other, ok := writer[page]; ok && other != i || int(call.Positions[row]) != position {
-				d.t.Fatalf("segment %d shares page %d, or has position %d for %d", i, page, call.Positions[row], position)
-			}
-			writer[page], *slot = i, call.Tokens[row]
-			seen = append(seen, *slot)
-			if slices.Contains(call.LogitRows, int32(row)) {
-				d.logits = append(d.logits, hash(seen))
-			}
-			row++
-		}
+	d.logits = d.full.run(call)
+	for i, h := range d.windowed.run(call) {
+		d.logits[i] -= h
 	}
 	return d.failure()
 }
 
 func newCache(t *testing.T) (*Cache, *hashDecoder) {
+	return newWindowedCache(t, true, 0)
+}
+
+func newWindowedCache(t *testing.T, full bool, window int) (*Cache, *hashDecoder) {
 	decoder := &hashDecoder{t: t}
+	if full {
+		decoder.full = &hashStore{hashDecoder: decoder}
+	}
+	if window > 0 {
+		decoder.windowed = &hashStore{hashDecoder: decoder, window: window}
+	}
 	return New(decoder, testVocabulary, testContext), decoder
 }
 
@@ -106,7 +151,8 @@ func forward(t *testing.T, c *Cache, history map[*Sequence][]int32, inputs ...In
 	var gotRows, wantRows []Row
 	for i, in := range inputs {
 		for token := len(in.Tokens) - in.Logits; token < len(in.Tokens); token++ {
-			want = append(want, hash(slices.Concat(history[in.Sequence], in.Tokens[:token+1])))
+			d, tokens := c.decoder.(*hashDecoder), slices.Concat(history[in.Sequence], in.Tokens[:token+1])
+			want = append(want, hash(d.full.visible(tokens))-hash(d.windowed.visible(tokens)))
 			wantRows = append(wantRows, Row{i, token})
 		}
 	}
@@ -128,11 +174,23 @@ func forward(t *testing.T, c *Cache, history map[*Sequence][]int32, inputs ...In
 }
 
 func TestRandomOperationsWithFailures(t *testing.T) {
+	for i, window := range []int{0, 1, 32, 33, 100, 600} {
+		t.Run(fmt.Sprint("window=", window), func(t *testing.T) { randomOperations(t, i%2 == 0, window) })
+	}
+}
+
+func randomOperations(t *testing.T, full bool, window int) {
 	r := rand.New(rand.NewPCG(5, 6))
-	c, decoder := newCache(t)
+	c, decoder := newWindowedCache(t, full, window)
 	decoder.fails = func() bool { return r.IntN(40) == 0 }
 	live := []*Sequence{c.NewSequence()}
 	history := map[*Sequence][]int32{}
+	// Only a window may cost a sequence its tokens, and then it loses all.
+	forget := func(s *Sequence) {
+		if window > 0 && s.Len() == 0 {
+			history[s] = nil
+		}
+	}
 	failures := 0
 	for range 2000 {
 		i := r.IntN(len(live))
@@ -147,8 +205,15 @@ func TestRandomOperationsWithFailures(t *testing.T) {
 			}
 		case 1, 2:
 			length := r.IntN(s.Len() + 1)
-			s.Rewind(length)
+			if r.IntN(2) == 0 {
+				length = max(0, s.Len()-length%50)
+			}
+			promised := s.CommonPrefix(history[s][:length])
+			if s.Rewind(length); s.Len() != promised {
+				t.Fatalf("rewinding to %d kept %d tokens, and CommonPrefix said %d", length, s.Len(), promised)
+			}
 			history[s] = history[s][:length]
+			forget(s)
 		default:
 			var inputs []Input
 			for _, s := range live[i:] {
@@ -162,18 +227,28 @@ func TestRandomOperationsWithFailures(t *testing.T) {
 				if failures++; !errors.Is(err, errDevice) {
 					t.Fatal(err)
 				}
+				for _, in := range inputs {
+					forget(in.Sequence)
+				}
 			}
 		}
 		used := map[int32]bool{}
 		for _, s := range live {
-			if s.Len() != len(history[s]) || s.CommonPrefix(history[s]) != s.Len() || len(s.pages) != pagesFor(s.Len()) {
+			if s.Len() != len(history[s]) || s.CommonPrefix(history[s]) != s.Len() || full && len(s.pages) != backend.PagesFor(s.Len()) {
 				t.Fatalf("a sequence of %d tokens in %d pages should have %d", s.Len(), len(s.pages), len(history[s]))
 			}
 			for _, page := range s.pages {
 				used[page] = true
 			}
+			held := slices.DeleteFunc(slices.Clone(s.windowPages), func(page int32) bool { return page == backend.NoPage })
+			if len(held) > backend.PagesFor(window)+2 {
+				t.Fatalf("a window of %d holds %d pages", window, len(held))
+			}
+			for _, page := range held {
+				used[^page] = true
+			}
 		}
-		if stats := c.Stats(); stats.Pages != len(used) || stats.ReservedPages > 8*pagesFor(testContext) {
+		if stats := c.Stats(); stats.Pages != len(used) || len(c.full.references) > 8*backend.PagesFor(testContext) {
 			t.Fatalf("%d pages are in use, but the stats are %+v", len(used), stats)
 		}
 	}
@@ -218,7 +293,7 @@ func TestCancellingStopsAtTheNextChunk(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	decoder.fails = func() bool {
-		if len(decoder.pages) > 0 {
+		if len(decoder.full.pages) > 0 {
 			cancel()
 		}
 		return false

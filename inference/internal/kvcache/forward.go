@@ -44,7 +44,7 @@ func (c *Cache) Mask(ids []int32) { c.call.Masked = ids }
 // Forward evaluates a ragged batch in as few chunks as the decoder's limits
 // allow. It gives each chunk that has logits to receive, in the order of the
 // inputs; receive must leave the cache alone. After an error, receive's or the
-// context's included, every sequence is as it was before the call.
+// context's included, every sequence is rewound to where it was before the call.
 func (c *Cache) Forward(ctx context.Context, inputs []Input, receive func(Output) error) error {
 	c.stats.Calls++
 	if err := c.admit(inputs); err != nil {
@@ -111,7 +111,8 @@ func (c *Cache) addSegment(index int, in Input, first, count int) error {
 	if err := s.makeRoom(count); err != nil {
 		return err
 	}
-	call.Segments = append(call.Segments, backend.Segment{Past: s.Len(), Rows: count, Pages: s.pages})
+	call.Segments = append(call.Segments, backend.Segment{Past: s.Len(), Rows: count, Pages: s.pages, WindowPages: s.windowPages})
+	c.extended = append(c.extended, s)
 	for t := first; t < first+count; t++ {
 		if t >= len(in.Tokens)-in.Logits {
 			call.LogitRows = append(call.LogitRows, int32(len(call.Tokens)))
@@ -135,6 +136,9 @@ func (c *Cache) runChunk(ctx context.Context, receive func(Output) error) error 
 	if err := c.decoder.Run(&c.call); err != nil {
 		return err
 	}
+	for _, s := range c.extended {
+		s.slide()
+	}
 	c.stats.Runs++
 	c.stats.Tokens += len(c.call.Tokens)
 	c.stats.LogitRows += len(c.rows)
@@ -148,5 +152,5 @@ func (c *Cache) clearChunk() {
 	call := &c.call
 	call.Tokens, call.Positions = call.Tokens[:0], call.Positions[:0]
 	call.Segments, call.LogitRows, call.Choices = call.Segments[:0], call.LogitRows[:0], call.Choices[:0]
-	c.rows = c.rows[:0]
+	c.rows, c.extended = c.rows[:0], c.extended[:0]
 }

@@ -84,10 +84,42 @@ type Reducer interface {
 const PageTokens = 32
 
 // PageShape is what a page holds for each position: a key and a value for
-// every layer and head.
+// every head of a group of layers, which are those with a window or those without.
 type PageShape struct {
 	Layers, KVHeads, HeadDim int
 	Type                     dtype.Type // that of the activations
+	Window                   int        // the layers' AttentionSpec.Window
+}
+
+// PageBytes is the size of one page.
+func (s PageShape) PageBytes() int {
+	return s.Layers * s.KVHeads * 2 * PageTokens * s.HeadDim * s.Type.Size()
+}
+
+// FirstPage is the first page that a sequence of this length keeps. That is one before the
+// window needs, so that the sequence can be rewound by a page's worth of tokens.
+func (s PageShape) FirstPage(tokens int) int {
+	return max(0, AttentionSpec{Window: s.Window}.FirstKey(tokens)/PageTokens-1)
+}
+
+// Bytes is the most memory that a sequence keeps while it grows to this length a token at a time.
+func (s PageShape) Bytes(tokens int) int64 {
+	pages := PagesFor(tokens)
+	if s.Window > 0 {
+		pages = min(pages, PagesFor(s.Window)+2)
+	}
+	return int64(pages) * int64(s.PageBytes())
+}
+
+// PagesFor is the number of pages that cover so many positions.
+func PagesFor(tokens int) int { return (tokens + PageTokens - 1) / PageTokens }
+
+// ByWindow picks what belongs to the layers with this window: full if it is 0, and otherwise windowed.
+func ByWindow[T any](window int, full, windowed T) T {
+	if window > 0 {
+		return windowed
+	}
+	return full
 }
 
 // PageStore holds KV-cache pages, numbered from 0, in a layout of the backend's
@@ -96,7 +128,6 @@ type PageStore interface {
 	// Reserve makes pages 0 to count-1 usable and keeps their contents.
 	Reserve(count int) error
 	Copy(dst, src int32) error
-	// PageBytes is the size of one page.
-	PageBytes() int
+	Shape() PageShape
 	Free()
 }

@@ -14,7 +14,7 @@ type Target struct {
 	// Activations is the type that it computes in, and Weights those that it multiplies.
 	Activations dtype.Type
 	Weights     []dtype.Type
-	// Pages is the shape of the program's store, if it has one.
+	// Pages is the shape of the program's store for this step, if it has one.
 	Pages PageShape
 	// SizeOf gives the bytes in one of the backend's own buffers, and false for any other.
 	SizeOf func(Buffer) (int, bool)

@@ -4,8 +4,9 @@ package backend
 // run, the number of rows included, comes in a Call.
 type Program struct {
 	Steps []Step
-	// Pages is where CachedAttention keeps keys and values; nil without it.
-	Pages PageStore
+	// Pages is where CachedAttention keeps keys and values, and WindowPages where it does
+	// if it has a window. A store that no step uses may be nil.
+	Pages, WindowPages PageStore
 }
 
 // Step is one op with its operands. [Kind] says what each op takes.
@@ -85,9 +86,13 @@ type Chooser interface {
 type Segment struct {
 	// Past positions are in the cache already, and Rows more are added.
 	Past, Rows int
-	// Pages covers Past+Rows positions. No two segments write to one page.
-	Pages []int32
+	// Pages and WindowPages each cover Past+Rows positions, if the program has that store.
+	// No two segments write to one page. One before the first row's window may be NoPage.
+	Pages, WindowPages []int32
 }
+
+// NoPage stands for a page that has been given up.
+const NoPage = -1
 
 // Update holds the settings of one AdamW step, as PyTorch defines them.
 type Update struct {

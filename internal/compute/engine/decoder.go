@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
@@ -20,24 +21,19 @@ const (
 // Decoder computes logits for tokens that extend cached sequences.
 type Decoder struct {
 	resources
-	network *graph.Network
-	pages   backend.PageStore
-	forward compiled
-	logits  []float32 // a copy of the device's; unused on a host
+	network            *graph.Network
+	pages, windowPages backend.PageStore
+	forward            compiled
+	logits             []float32 // a copy of the device's; unused on a host
 }
 
 // NewDecoder returns a Decoder, which the caller must close.
 func NewDecoder(b backend.Backend, network *graph.Network) (*Decoder, error) {
-	shape := network.Pages
-	shape.Type = storedPrecision(b, network)
-	pages, err := b.NewPageStore(shape)
-	if err != nil {
-		return nil, err
-	}
-	d := &Decoder{resources: resources{backend: b, precision: shape.Type, releases: []func(){pages.Free}}, network: network, pages: pages}
+	d := &Decoder{resources: resources{backend: b, precision: storedPrecision(b, network)}, network: network}
+	d.pages, d.windowPages = d.pageStore(network.Pages), d.pageStore(network.WindowPages)
 	plan := d.plan(network, graph.Options{Purpose: graph.Generate, Rows: MaxRows, LogitRows: MaxLogitRows})
 	d.requireMemory(plan.ArenaBytes, "generating", "use a smaller model")
-	memory := graph.Memory{Arena: d.alloc(plan.ArenaBytes), Weights: d.storedWeights(network.Params), Pages: pages}
+	memory := graph.Memory{Arena: d.alloc(plan.ArenaBytes), Weights: d.storedWeights(network.Params), Pages: d.pages, WindowPages: d.windowPages}
 	d.forward = d.bind(plan, memory)
 	if err := d.finish(); err != nil {
 		return nil, err
@@ -45,14 +41,35 @@ func NewDecoder(b backend.Backend, network *graph.Network) (*Decoder, error) {
 	return d, nil
 }
 
-// Pages is the store that the calls' segments refer to.
+func (d *Decoder) pageStore(shape backend.PageShape) (store backend.PageStore) {
+	if shape.Type = d.precision; shape.Layers > 0 && d.err == nil {
+		if store, d.err = d.backend.NewPageStore(shape); d.err == nil {
+			d.releases = append(d.releases, store.Free)
+		}
+	}
+	return store
+}
+
+// Pages is the store that the segments' Pages refer to. It is nil if every layer has a window.
 func (d *Decoder) Pages() backend.PageStore { return d.pages }
+
+// WindowPages is the store that the segments' WindowPages refer to. It is nil if no layer has a window.
+func (d *Decoder) WindowPages() backend.PageStore { return d.windowPages }
+
+// covers reports whether pages hold all that a segment reads and writes in a store.
+func covers(pages []int32, segment backend.Segment, store backend.PageStore) bool {
+	if store == nil {
+		return len(pages) == 0
+	}
+	first := backend.AttentionSpec{Window: store.Shape().Window}.FirstKey(segment.Past) / backend.PageTokens
+	return len(pages) >= backend.PagesFor(segment.Past+segment.Rows) && !slices.Contains(pages[first:], backend.NoPage)
+}
 
 // Run takes the call's Tokens, Positions, Segments, LogitRows, Choices and Masked.
 func (d *Decoder) Run(call *backend.Call) error {
 	rows := 0
 	for _, segment := range call.Segments {
-		if len(segment.Pages)*backend.PageTokens < segment.Past+segment.Rows {
+		if !covers(segment.Pages, segment, d.pages) || !covers(segment.WindowPages, segment, d.windowPages) {
 			return errors.New("a sequence has too few pages for its tokens")
 		}
 		rows += segment.Rows

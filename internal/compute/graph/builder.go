@@ -40,9 +40,10 @@ type Builder struct {
 	inputs  map[*Param]*gorgonia.Node
 	err     error
 
-	ops             uint32
-	dropoutStreams  uint32
-	attentionLayers int
+	ops            uint32
+	dropoutStreams uint32
+	// These count the layers in each store of pages.
+	fullLayers, windowLayers int
 
 	// interpret runs one op on Gorgonia's own values. Only tests set it, to use
 	// the TapeMachine as a reference.

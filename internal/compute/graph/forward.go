@@ -121,8 +121,9 @@ func (b *Builder) Attention(qkv *gorgonia.Node, heads backend.AttentionSpec) *go
 	}
 	out := result{rows: b.options.Rows, cols: heads.Heads * heads.HeadDim}
 	if b.options.Purpose == Generate {
-		op := backend.Op{Kind: backend.CachedAttention, AttentionSpec: heads, Layer: b.attentionLayers}
-		b.attentionLayers++
+		layers := backend.ByWindow(heads.Window, &b.fullLayers, &b.windowLayers)
+		op := backend.Op{Kind: backend.CachedAttention, AttentionSpec: heads, Layer: *layers}
+		*layers++
 		return b.apply(op, inputs(qkv), out)[0]
 	}
 	op := backend.Op{Kind: backend.Attention, AttentionSpec: heads, SequenceLength: b.options.SequenceLength}

@@ -80,7 +80,16 @@ type Network struct {
 	Forward func(*Builder) *gorgonia.Node
 
 	Vocabulary, Context int
-	Pages               backend.PageShape
+	// Pages is for the layers that attend to every position, and WindowPages for those
+	// with a window. Either may have no layers. The decoder chooses their Type.
+	Pages, WindowPages backend.PageShape
+}
+
+// CacheBytes is the KV cache that a sequence of so many tokens keeps, with activations of the given type.
+func (n *Network) CacheBytes(tokens int, activations dtype.Type) int64 {
+	full, windowed := n.Pages, n.WindowPages
+	full.Type, windowed.Type = activations, activations
+	return full.Bytes(tokens) + windowed.Bytes(tokens)
 }
 
 // WeightType is the type of the first quantised parameter, or else of the first.

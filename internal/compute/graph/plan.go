@@ -190,13 +190,13 @@ func (p *Plan) foldAdditions() {
 type Memory struct {
 	Arena              backend.Buffer
 	Weights, Gradients map[*Param]backend.Tensor
-	Pages              backend.PageStore
+	Pages, WindowPages backend.PageStore
 }
 
 // Bind returns the plan as a program over memory, and where the network's output
 // will be.
 func (p *Plan) Bind(memory Memory) (*backend.Program, backend.Tensor) {
-	program := &backend.Program{Pages: memory.Pages}
+	program := &backend.Program{Pages: memory.Pages, WindowPages: memory.WindowPages}
 	for _, s := range p.steps {
 		bound := backend.Step{
 			Op: s.op, In: memory.tensors(s.in), Out: memory.tensors(s.out),

@@ -1,4 +1,4 @@
-// Package published holds only tests, which compare GPT-2, DistilGPT-2 and SmolLM2
+// Package published holds only tests, which compare GPT-2, DistilGPT-2, SmolLM2 and Pythia
 // with transformers from the text inwards. Run them with -v for the differences.
 package published
 
@@ -87,7 +87,10 @@ func runTransformers(t *testing.T, request map[string]any) (references []referen
 
 func TestModelsMatchTransformers(t *testing.T) {
 	root, output := testenv.Models(t), t.TempDir()
-	folders := []string{filepath.Join(root, "gpt2"), filepath.Join(root, "distilgpt2"), filepath.Join(root, "smollm2")}
+	var folders []string
+	for _, name := range []string{"gpt2", "distilgpt2", "smollm2", "pythia"} {
+		folders = append(folders, filepath.Join(root, name))
+	}
 	// The long prompt has a batch of its own, to spare transformers the padding.
 	batches, text := [][]string{shortPrompts, {diary(17)}}, diary(70)
 	references := runTransformers(t, map[string]any{

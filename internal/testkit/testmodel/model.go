@@ -4,7 +4,10 @@
 package testmodel
 
 import (
+	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/compute/graph"
@@ -69,4 +72,26 @@ func Scripted(config model.Config, chains ...[]int32) (*model.Model, error) {
 		}
 	}
 	return m, nil
+}
+
+// Windowed is a Gemma 3 whose first layer has a sliding window, or a Mistral whose every layer has.
+// Only a config.json can state a window, so it writes one in dir.
+func Windowed(dir string, config model.Config, window int) (model.Config, error) {
+	settings := map[model.Architecture]string{
+		model.Gemma3: `"model_type": "gemma3_text", "sliding_window_pattern": 2`, model.Mistral: `"model_type": "mistral"`,
+	}[config.Architecture]
+	text := fmt.Sprintf(`{%s, "sliding_window": %d, "vocab_size": 1, "hidden_size": 2, "intermediate_size": 1,
+		"num_hidden_layers": 2, "num_attention_heads": 1, "num_key_value_heads": 1}`, settings, window)
+	if err := os.WriteFile(filepath.Join(dir, "config.json"), []byte(text), 0o666); err != nil {
+		return config, err
+	}
+	m, err := model.Open(dir, model.Options{RandomWeights: true})
+	if err != nil {
+		return config, err
+	}
+	c := m.Config()
+	c.VocabularySize, c.ContextLength, c.Width, c.Layers = config.VocabularySize, config.ContextLength, config.Width, config.Layers
+	c.Heads, c.KVHeads, c.HeadDim, c.MLPWidth = config.Heads, config.KVHeads, config.HeadDim, config.MLPWidth
+	c.BOS, c.EOS = config.BOS, config.EOS
+	return c, m.Close()
 }

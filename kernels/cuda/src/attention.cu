@@ -4,7 +4,7 @@
 
 template <class T>
 __global__ void attention(ATTENTION_FORWARD(T)) {
-  const Heads heads{queryHeads, kvHeads, dim};
+  const Heads heads{queryHeads, kvHeads, dim, window, scale};
   const u64 row = warpInGrid() / queryHeads, first = row - row % length;
   const u32 head = warpInGrid() % queryHeads, kvHead = head / heads.group();
   if (row >= rows) return;
@@ -33,7 +33,7 @@ __device__ inline Link link(Heads heads, const T* dy, const T* qkv, u64 row, u32
 
 template <class T>
 __global__ void queryGradients(ATTENTION_BACKWARD(T)) {
-  const Heads heads{queryHeads, kvHeads, dim};
+  const Heads heads{queryHeads, kvHeads, dim, window, scale};
   const u64 row = warpInGrid() / queryHeads, first = row - row % length;
   const u32 head = warpInGrid() % queryHeads, count = row - first + 1;
   if (row >= rows) return;
@@ -42,20 +42,20 @@ __global__ void queryGradients(ATTENTION_BACKWARD(T)) {
   const float delta = dot(dy + heads.outputAt(row, head), y + heads.outputAt(row, head), dim);
   if (laneIndex() == 0) deltas[warpInGrid()] = delta;
   WarpVector sum;
-  for (u32 base = 0; base < count; base += 32) {
+  for (u32 base = heads.firstKey(count - 1); base < count; base += 32) {
     const u32 j = base + laneIndex();
     const Link l = j < count ? link(heads, dy, qkv, row, head, first + j, logSums[warpInGrid()], delta, dropout.factor(key, j)) : Link{};
     const T* keys = qkv + heads.keyAt(first + base, head / heads.group());
     sum.add(l.pull, min(count - base, 32u), dim, [&](u32 lane, u32 d) { return widen(keys[lane * heads.stride() + d]); });
   }
-  sum.store(dqkv + heads.queryAt(row, head), dim, heads.scale());
+  sum.store(dqkv + heads.queryAt(row, head), dim, scale);
 }
 FOR_BOTH_TYPES(queryGradients)
 
 template <class T>
 __global__ void keyGradients(ATTENTION_BACKWARD(T)) {
-  const Heads heads{queryHeads, kvHeads, dim};
-  const u64 keyRow = warpInGrid() / kvHeads, end = keyRow - keyRow % length + length;
+  const Heads heads{queryHeads, kvHeads, dim, window, scale};
+  const u64 keyRow = warpInGrid() / kvHeads, end = min(keyRow - keyRow % length + length, keyRow + window);
   const u32 kvHead = warpInGrid() % kvHeads;
   if (keyRow >= rows) return;
   const Dropout dropout(call, stream, rate);
@@ -70,7 +70,7 @@ __global__ void keyGradients(ATTENTION_BACKWARD(T)) {
       valueSum.add(l.weight, count, dim, [&](u32 lane, u32 d) { return widen(dy[heads.outputAt(base + lane, head) + d]); });
     }
   }
-  keySum.store(dqkv + heads.keyAt(keyRow, kvHead), dim, heads.scale());
+  keySum.store(dqkv + heads.keyAt(keyRow, kvHead), dim, scale);
   valueSum.store(dqkv + heads.valueAt(keyRow, kvHead), dim, 1);
 }
 FOR_BOTH_TYPES(keyGradients)

@@ -10,16 +10,18 @@ constexpr int kMaxHeadDim = 256;
 // A row of qkv is its query heads, then its key heads, then its value heads.
 struct Heads {
   u32 query, kv, dim;
+  u32 window;  // how many positions a query sees; more than any context has if there is no limit
+  float scale;
 
+  __device__ u32 firstKey(u32 position) const { return position < window ? 0 : position + 1 - window; }
   __device__ u32 group() const { return query / kv; }
   __device__ u32 stride() const { return (query + 2 * kv) * dim; }
   __device__ u64 queryAt(u64 row, u32 head) const { return row * stride() + head * dim; }
   __device__ u64 keyAt(u64 row, u32 kvHead) const { return queryAt(row, query + kvHead); }
   __device__ u64 valueAt(u64 row, u32 kvHead) const { return queryAt(row, query + kv + kvHead); }
   __device__ u64 outputAt(u64 row, u32 head) const { return (row * query + head) * dim; }
-  __device__ float scale() const { return 1 / sqrtf(dim); }
   // Scores, and the log-sum-exp kept for the backward pass, are in base 2.
-  __device__ float scoreScale() const { return scale() * kLog2e; }
+  __device__ float scoreScale() const { return scale * kLog2e; }
 };
 
 template <class T>
@@ -64,12 +66,12 @@ struct WarpVector {
   }
 };
 
-// Attends to count positions and returns the log-sum-exp of the scores.
+// Attends to the window that ends before position count, and returns the log-sum-exp of the scores.
 template <class T, class KeyAt, class ValueAt, class Keep>
 __device__ inline float attend(Heads heads, const T* query, u32 count, KeyAt keyAt, ValueAt valueAt, Keep keep, T* y) {
   WarpVector sum;
   float top = kMinusInfinity, total = 0;
-  for (u32 base = 0; base < count; base += 32) {
+  for (u32 base = heads.firstKey(count - 1); base < count; base += 32) {
     const u32 j = base + laneIndex();
     const float score = j < count ? dot(query, keyAt(j), heads.dim) * heads.scoreScale() : kMinusInfinity;
     const float newTop = fmaxf(top, warpMax(score)), fade = exp2f(top - newTop), weight = exp2f(score - newTop);
@@ -81,11 +83,8 @@ __device__ inline float attend(Heads heads, const T* query, u32 count, KeyAt key
   return top + log2f(total);
 }
 
-// The plain kernels give each warp one head of one row.
-__device__ inline u64 warpInGrid() { return u64(blockIdx.x) * (blockDim.x / 32) + warpIndex(); }
-
 // All the training kernels, plain and flash, take these. deltas holds dy·y for each
 // query: the kernel for the queries' gradients fills it, and that for the keys' reads it.
-#define ATTENTION_SHAPE u32 rows, u32 length, u32 queryHeads, u32 kvHeads, u32 dim, const Call *call, u32 stream, float rate
+#define ATTENTION_SHAPE u32 rows, u32 length, u32 queryHeads, u32 kvHeads, u32 dim, u32 window, float scale, const Call *call, u32 stream, float rate
 #define ATTENTION_FORWARD(T) ATTENTION_SHAPE, const T *qkv, T *y, float *logSums
 #define ATTENTION_BACKWARD(T) ATTENTION_SHAPE, const T *dy, const T *qkv, const T *y, const float *logSums, float *deltas, T *dqkv

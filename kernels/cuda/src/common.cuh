@@ -10,6 +10,7 @@ constexpr u32 kAllLanes = 0xffffffffu;
 
 __device__ inline u32 laneIndex() { return threadIdx.x & 31; }
 __device__ inline u32 warpIndex() { return threadIdx.x >> 5; }
+__device__ inline u64 warpInGrid() { return u64(blockIdx.x) * (blockDim.x / 32) + warpIndex(); }
 
 // The sum over each aligned group of kLanes lanes, in all of them.
 template <int kLanes = 32, class T>

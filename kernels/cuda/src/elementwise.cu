@@ -19,21 +19,21 @@ struct Place {
 };
 
 template <class T>
-__global__ void embedding(u32 rows, u32 cols, const int* tokens, const int* positions, const T* tokenTable, const T* positionTable, T* y) {
+__global__ void embedding(u32 rows, u32 cols, float multiplier, const int* tokens, const int* positions, const T* tokenTable, const T* positionTable, T* y) {
   const Place at(rows, cols);
   if (!at.count) return;
   const auto a = loadEight(tokenTable, u64(tokens[at.row]) * cols + at.col, at.count);
   const auto b = loadEight(positionTable, u64(positions[at.row]) * cols + at.col, at.count);
-  storeEight(y, at.index, at.count, [&](int i) { return a[i] + b[i]; });
+  storeEight(y, at.index, at.count, [&](int i) { return (a[i] + b[i]) * multiplier; });
 }
 FOR_BOTH_TYPES(embedding)
 
 // One block for each row, so that a warp's atomics fall on neighbouring addresses.
 template <class T>
-__global__ void embeddingBackward(u32 cols, const int* tokens, const int* positions, const T* dy, float* tokenTable, float* positionTable) {
+__global__ void embeddingBackward(u32 cols, float multiplier, const int* tokens, const int* positions, const T* dy, float* tokenTable, float* positionTable) {
   const u64 row = blockIdx.x;
   for (u32 col = threadIdx.x; col < cols; col += blockDim.x) {
-    const float value = widen(dy[row * cols + col]);
+    const float value = widen(dy[row * cols + col]) * multiplier;
     atomicAdd(tokenTable + u64(tokens[row]) * cols + col, value);
     if (positionTable) atomicAdd(positionTable + u64(positions[row]) * cols + col, value);
   }
@@ -134,20 +134,27 @@ __global__ void swigluBackward(u32 rows, u32 cols, const T* dy, const T* x, T* d
 }
 FOR_BOTH_TYPES(swigluBackward)
 
-// One block for each row, and a thread for each pair. Values are only copied, unless y is x.
+// These are swiglu and swigluBackward with the tanh form of GELU.
 template <class T>
-__global__ void rope(u32 turnedHeads, u32 allHeads, u32 dim, const int* positions, const float* frequencies, float sign, const T* x, T* y) {
-  takeTurn();
-  const u32 half = dim / 2;
-  const float position = positions[blockIdx.x];
-  for (u32 pair = threadIdx.x; pair < (x == y ? turnedHeads : allHeads) * half; pair += blockDim.x) {
-    const u32 head = pair / half, i = pair % half;
-    const u64 index = (u64(blockIdx.x) * allHeads + head) * dim + i;
-    const float a = widen(x[index]), b = widen(x[index + half]);
-    float sine = 0, cosine = 1;
-    if (head < turnedHeads) sincosf(sign * __fmul_rn(position, frequencies[i]), &sine, &cosine);
-    put(y + index, a * cosine - b * sine);
-    put(y + index + half, a * sine + b * cosine);
-  }
+__global__ void geglu(u32 rows, u32 cols, const T* x, T* y) {
+  const Place at(rows, cols);
+  if (!at.count) return;
+  const u64 index = 2 * at.index - at.col;
+  const auto gate = loadEight(x, index, at.count), up = loadEight(x, index + cols, at.count);
+  storeEight(y, at.index, at.count, [&](int i) { return gate[i] * geluGate<T, false>(gate[i]).value * up[i]; });
 }
-FOR_BOTH_TYPES(rope)
+FOR_BOTH_TYPES(geglu)
+
+template <class T>
+__global__ void gegluBackward(u32 rows, u32 cols, const T* dy, const T* x, T* dx) {
+  const Place at(rows, cols);
+  if (!at.count) return;
+  const u64 index = 2 * at.index - at.col;
+  const auto gate = loadEight(x, index, at.count), up = loadEight(x, index + cols, at.count), grad = loadEight(dy, at.index, at.count);
+  Gate gates[8];
+#pragma unroll
+  for (int i = 0; i < 8; i++) gates[i] = geluGate<T, false>(gate[i]);
+  storeEight(dx, index, at.count, [&](int i) { return grad[i] * up[i] * (gates[i].value + gate[i] * gates[i].slope); });
+  storeEight(dx, index + cols, at.count, [&](int i) { return grad[i] * gate[i] * gates[i].value; });
+}
+FOR_BOTH_TYPES(gegluBackward)

@@ -43,19 +43,31 @@ __device__ inline void streamKeys(Heads heads, const Owned& own, u32 length, con
     stages[tile % 2].first.fetch(from, heads.stride(), length - tile * kTileRows);
     stages[tile % 2].second.fetch(from + heads.kv * kDim, heads.stride(), length - tile * kTileRows);
   };
-  fetch(0);
-  for (u32 tile = 0; tile <= own.tile; tile++) {
+  const u32 firstTile = heads.firstKey(own.tile * kTileRows) / kTileRows;
+  fetch(firstTile);
+  for (u32 tile = firstTile; tile <= own.tile; tile++) {
     awaitTiles();
     if (tile < own.tile) fetch(tile + 1);
     use(stages[tile % 2], tile);
   }
 }
 
+// Hides the keys that have left a query's window. The rows are queries, unless kRowsAreKeys.
+// The queries' tile is ahead of the keys' by that many positions, and the columns start at first.
+template <bool kRowsAreKeys, int kFragments>
+__device__ inline void maskWindow(float (&scores)[kFragments][4], u32 window, u32 ahead, u32 first) {
+  if (ahead + kTileRows <= window) return;
+  forEach(scores, [&](float& s, int n, int e) {
+    const u32 column = first + ownColumn(n, e), query = kRowsAreKeys ? column : ownRow(e), key = kRowsAreKeys ? ownRow(e) : column;
+    s = ahead + query >= window + key ? kMinusInfinity : s;
+  });
+}
+
 // The stage that streamKeys did not end on.
 __device__ inline Stage& spareStage(const Owned& own) { return sharedAs<Stages>()[(own.tile + 1) % 2]; }
 
 extern "C" __global__ void __launch_bounds__(kFlashThreads, kBlocksAtOnce + 1) attention(ATTENTION_FORWARD(bf16)) {
-  const Heads heads{queryHeads, kvHeads, kDim};
+  const Heads heads{queryHeads, kvHeads, kDim, window, scale};
   const Owned own(length, queryHeads, true);
   const Rows queries(qkv + heads.queryAt(own.row, own.head), heads.stride(), own.count);
   const Dropout dropout(call, stream, rate);
@@ -66,6 +78,7 @@ extern "C" __global__ void __launch_bounds__(kFlashThreads, kBlocksAtOnce + 1) a
     float weights[kTileRows / 8][4];
     queries.against(stage.first, 0, weights);
     if (tile == own.tile) forEach(weights, [&](float& w, int n, int e) { w = ownColumn(n, e) > ownRow(e) ? kMinusInfinity : w; });
+    maskWindow<false>(weights, window, (own.tile - tile) * kTileRows, 0);
     softmax.absorb(weights, heads.scoreScale(), sums.values);
     if (dropout.isOn()) forEach(weights, [&](float& w, int n, int e) { w *= dropout.factor(keys[e / 2], tile * kTileRows + ownColumn(n, e)); });
     sums.add(weights, stage.second, 0);
@@ -79,7 +92,7 @@ extern "C" __global__ void __launch_bounds__(kFlashThreads, kBlocksAtOnce + 1) a
 }
 
 extern "C" __global__ void __launch_bounds__(kFlashThreads, kBlocksAtOnce) queryGradients(ATTENTION_BACKWARD(bf16)) {
-  const Heads heads{queryHeads, kvHeads, kDim};
+  const Heads heads{queryHeads, kvHeads, kDim, window, scale};
   const Owned own(length, queryHeads, true);
   const Rows queries(qkv + heads.queryAt(own.row, own.head), heads.stride(), own.count);
   const Rows grads(dy + heads.outputAt(own.row, own.head), queryHeads * kDim, own.count);
@@ -110,21 +123,22 @@ extern "C" __global__ void __launch_bounds__(kFlashThreads, kBlocksAtOnce) query
       queries.against(stage.first, first, scores);
       grads.against(stage.second, first, pulls);
       if (tile == own.tile) forEach(scores, [&](float& s, int n, int e) { s = first + ownColumn(n, e) > ownRow(e) ? kMinusInfinity : s; });
+      maskWindow<false>(scores, window, (own.tile - tile) * kTileRows, first);
       if (dropout.isOn()) forEach(pulls, [&](float& p, int n, int e) { p *= dropout.factor(keys[e / 2], tile * kTileRows + first + ownColumn(n, e)); });
       forEach(pulls, [&](float& p, int n, int e) { p = fastExp2(scores[n][e] * heads.scoreScale() - logSum[e / 2]) * (p - delta[e / 2]); });
       sums.add(pulls, stage.first, first);
     }
   });
-  sums.store(spareStage(own).first, dqkv + heads.queryAt(own.row, own.head), heads.stride(), own.count, heads.scale(), heads.scale());
+  sums.store(spareStage(own).first, dqkv + heads.queryAt(own.row, own.head), heads.stride(), own.count, scale, scale);
 }
 
 // Here the rows are keys and the columns queries: each of the group's heads in turn.
 extern "C" __global__ void __launch_bounds__(kFlashThreads, kBlocksAtOnce) keyGradients(ATTENTION_BACKWARD(bf16)) {
-  const Heads heads{queryHeads, kvHeads, kDim};
+  const Heads heads{queryHeads, kvHeads, kDim, window, scale};
   const Owned own(length, kvHeads, false);
   const Dropout dropout(call, stream, rate);
   Stages& stages = sharedAs<Stages>();
-  const u32 tilesEach = own.tiles - own.tile, steps = tilesEach * heads.group();
+  const u32 tilesEach = min(own.tiles - own.tile, (window + 2 * kTileRows - 2) / kTileRows), steps = tilesEach * heads.group();
   auto fetch = [&](u32 step) {
     Stage& stage = stages[step % 2];
     const u32 head = own.head * heads.group() + step / tilesEach, skipped = step % tilesEach * kTileRows, count = own.count - skipped;
@@ -147,7 +161,8 @@ extern "C" __global__ void __launch_bounds__(kFlashThreads, kBlocksAtOnce) keyGr
     awaitTiles();
     if (step + 1 < steps) fetch(step + 1);
     const Stage& stage = stages[step % 2];
-    const bool diagonal = step % tilesEach == 0;
+    const u32 ahead = step % tilesEach * kTileRows;
+    const bool diagonal = ahead == 0;
 #pragma unroll 1
     for (u32 first = 0; first < kTileRows; first += kHalfTile) {
       if (diagonal && first + kHalfTile <= 16 * warpIndex()) continue;
@@ -155,6 +170,7 @@ extern "C" __global__ void __launch_bounds__(kFlashThreads, kBlocksAtOnce) keyGr
       keys.against(stage.first, first, weights);
       values.against(stage.second, first, pulls);
       if (diagonal) forEach(weights, [&](float& w, int n, int e) { w = first + ownColumn(n, e) < ownRow(e) ? kMinusInfinity : w; });
+      maskWindow<true>(weights, window, ahead, first);
       auto ofQuery = [&](const float* values, int n, int e) {
         const float2 pair = *reinterpret_cast<const float2*>(values + first + ownColumn(n, 0));
         return e % 2 ? pair.y : pair.x;
@@ -174,6 +190,6 @@ extern "C" __global__ void __launch_bounds__(kFlashThreads, kBlocksAtOnce) keyGr
     }
   }
   Stage& spare = stages[steps % 2];
-  keySums.store(spare.first, dqkv + heads.keyAt(own.row, own.head), heads.stride(), own.count, heads.scale(), heads.scale());
+  keySums.store(spare.first, dqkv + heads.keyAt(own.row, own.head), heads.stride(), own.count, scale, scale);
   valueSums.store(spare.second, dqkv + heads.valueAt(own.row, own.head), heads.stride(), own.count, 1, 1);
 }

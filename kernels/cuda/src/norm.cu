@@ -3,15 +3,16 @@
 #include "hopper.cuh"
 #include "numbers.cuh"
 
-// centred is 1 for LayerNorm. bias may be null.
+// centred is 1 for LayerNorm. bias and residual may be null.
 template <class T>
-__global__ void __launch_bounds__(1024) norm(u32 cols, u32 centred, float epsilon, const T* x, const T* gain, const T* bias, T* y) {
+__global__ void __launch_bounds__(1024) norm(u32 cols, u32 centred, float epsilon, float gainOffset, const T* x, const T* gain, const T* bias,
+                                             const T* residual, T* y) {
   const int col = 8 * threadIdx.x, count = int(cols) - col;
   const u64 index = u64(blockIdx.x) * cols + col;
   letNextKernelStart();
   const auto g = loadEight(gain, col, count), b = loadEight(bias, col, count);
   awaitEarlierKernels();
-  const auto in = loadEight(x, index, count);
+  const auto in = loadEight(x, index, count), addend = loadEight(residual, index, count);
   float mean = 0, squares = 0;
   if (centred) {
 #pragma unroll
@@ -21,15 +22,15 @@ __global__ void __launch_bounds__(1024) norm(u32 cols, u32 centred, float epsilo
 #pragma unroll
   for (int i = 0; i < 8; i++) squares += i < count ? (in[i] - mean) * (in[i] - mean) : 0;
   const float scale = rsqrtf(blockSum(squares) / cols + epsilon);
-  storeEight(y, index, count, [&](int i) { return (in[i] - mean) * scale * g[i] + b[i]; });
+  storeEight(y, index, count, [&](int i) { return (in[i] - mean) * scale * (g[i] + gainOffset) + b[i] + addend[i]; });
 }
 FOR_BOTH_TYPES(norm)
 
 // Each block takes every gridDim-th row, and leaves its share of the gain's and the
 // bias's gradients in one row of gainParts and of biasParts, which may be null.
 template <class T>
-__global__ void __launch_bounds__(1024) normBackward(u32 rows, u32 cols, u32 centred, float epsilon, const T* dy, const T* x, const T* gain,
-                                                     const T* residual, T* dx, float* gainParts, float* biasParts) {
+__global__ void __launch_bounds__(1024) normBackward(u32 rows, u32 cols, u32 centred, float epsilon, float gainOffset, const T* dy, const T* x,
+                                                     const T* gain, const T* residual, T* dx, float* gainParts, float* biasParts) {
   const int col = 8 * threadIdx.x, count = int(cols) - col;
   const auto g = loadEight(gain, col, count);
   const float perColumn = 1.0f / cols;
@@ -42,7 +43,7 @@ __global__ void __launch_bounds__(1024) normBackward(u32 rows, u32 cols, u32 cen
     float sums[4] = {};
 #pragma unroll
     for (int i = 0; i < 8; i++) {
-      const float v = i < count ? in[i] - origin : 0, pull = grad[i] * g[i];
+      const float v = i < count ? in[i] - origin : 0, pull = grad[i] * (g[i] + gainOffset);
       sums[0] += v, sums[1] += v * v, sums[2] += pull, sums[3] += pull * v;
     }
     blockSums(sums);
@@ -54,7 +55,7 @@ __global__ void __launch_bounds__(1024) normBackward(u32 rows, u32 cols, u32 cen
     for (int i = 0; i < 8; i++) {
       const float unit = (in[i] - origin - offset) * scale;
       gainGrad[i] += grad[i] * unit, biasGrad[i] += grad[i];
-      out[i] = scale * (grad[i] * g[i] - meanPull - unit * alongRow) + addend[i];
+      out[i] = scale * (grad[i] * (g[i] + gainOffset) - meanPull - unit * alongRow) + addend[i];
     }
     storeEight(dx, index, count, [&](int i) { return out[i]; });
   }

@@ -6,7 +6,7 @@
 
 constexpr u32 kPageTokens = 32;
 
-#define PAGED_PARAMETERS(T) u32 rows, u32 queryHeads, u32 kvHeads, u32 dim, u32 layer, const Call *call, const CachedRow *cached, const T *qkv
+#define PAGED_PARAMETERS(T) u32 rows, u32 queryHeads, u32 kvHeads, u32 dim, u32 window, float scale, u32 layer, const Call *call, const CachedRow *cached, const T *qkv
 
 // One head's part of a sequence's pages.
 template <class T>
@@ -27,7 +27,7 @@ struct Pages {
 template <class T>
 __global__ void storeKeysAndValues(PAGED_PARAMETERS(T)) {
   takeTurn();
-  const Heads heads{queryHeads, kvHeads, dim};
+  const Heads heads{queryHeads, kvHeads, dim, window, scale};
   const CachedRow row = cached[blockIdx.x];
   for (u32 i = threadIdx.x; i < kvHeads * dim; i += blockDim.x) {
     const Pages<T> pages(call, row, heads, layer, i / dim);
@@ -41,7 +41,7 @@ FOR_BOTH_TYPES(storeKeysAndValues)
 template <class T>
 __global__ void attention(PAGED_PARAMETERS(T), T* y) {
   takeTurn();
-  const Heads heads{queryHeads, kvHeads, dim};
+  const Heads heads{queryHeads, kvHeads, dim, window, scale};
   const u32 index = warpInGrid() / queryHeads, head = warpInGrid() % queryHeads;
   if (index >= rows) return;
   const Pages<T> pages(call, cached[index], heads, layer, head / heads.group());
@@ -57,7 +57,7 @@ FOR_BOTH_TYPES(attention)
 template <int kDim>
 __device__ inline void flashPages(PAGED_PARAMETERS(bf16), bf16* y) {
   takeTurn();
-  const Heads heads{queryHeads, kvHeads, kDim};
+  const Heads heads{queryHeads, kvHeads, kDim, window, scale};
   const u32 group = heads.group(), rowsEach = max(16 / group, 1u), warps = blockDim.x / 32;
   const CachedRow row = cached[blockIdx.x];
   if (row.rowsBefore % rowsEach) return;
@@ -77,23 +77,27 @@ __device__ inline void flashPages(PAGED_PARAMETERS(bf16), bf16* y) {
   }
 
   const Pages<bf16> pages(call, row, heads, layer, blockIdx.y);
-  const u32 pageCount = (row.position + rowCount + kPageTokens - 1) / kPageTokens;
+  const u32 firstPage = heads.firstKey(row.position) / kPageTokens, pageEnd = (row.position + rowCount + kPageTokens - 1) / kPageTokens;
   RunningSoftmax softmax;
   float sums[kDim / 8][4] = {};
-  for (u32 index = warpIndex(); index < pageCount; index += warps) {
+  constexpr bool kAllAtOnce = kDim <= 128;  // the registers hold a page's keys and values
+  for (u32 index = firstPage + warpIndex(); index < pageEnd; index += warps) {
     // Keys are dealt so that a lane ends up with the weights of eight neighbours.
     const bf16* page = pages.page(index) + 8 * quadLane();
+    auto loadValues = [&](int i) { return loadQuad(page + (kDim + 8 * i + quadIndex()) * kPageTokens); };
     uint4 keys[4][kDim / 32], values[kDim / 8];
 #pragma unroll
     for (int i = 0; i < kDim / 8; i++) {
       keys[i % 4][i / 4] = loadQuad(page + (quadIndex() / 2 * 8 + i % 4 * 2 + quadIndex() % 2) * kDim + i / 4 * 32);
-      values[i] = loadQuad(page + (kDim + 8 * i + quadIndex()) * kPageTokens);
+      if (kAllAtOnce) values[i] = loadValues(i);
     }
     // The rest of the last page may hold a NaN from an earlier owner, which a weight of 0 would not stop.
-    if (const int own = row.position + rowCount - index * kPageTokens - 8 * quadLane(); own < 8) {
-      auto keep = [&](int pair) { return own > 2 * pair + 1 ? ~0u : own > 2 * pair ? 0xffffu : 0; };
+    const int own = row.position + rowCount - index * kPageTokens - 8 * quadLane();
+    auto keep = [&](int pair) { return own > 2 * pair + 1 ? ~0u : own > 2 * pair ? 0xffffu : 0; };
+    auto written = [&](uint4 v) { return make_uint4(v.x & keep(0), v.y & keep(1), v.z & keep(2), v.w & keep(3)); };
+    if (kAllAtOnce && own < 8) {
 #pragma unroll
-      for (uint4& v : values) v = make_uint4(v.x & keep(0), v.y & keep(1), v.z & keep(2), v.w & keep(3));
+      for (uint4& v : values) v = written(v);
     }
     float weights[4][4] = {};
 #pragma unroll
@@ -102,7 +106,8 @@ __device__ inline void flashPages(PAGED_PARAMETERS(bf16), bf16* y) {
       for (int k = 0; k < kDim / 32; k++) mma32(weights[n], queries[0][k], queries[1][k], keys[n][k]);
 #pragma unroll
       for (int e = 0; e < 4; e++) {
-        if (index * kPageTokens + 8 * quadLane() + 2 * n + e % 2 > lastSeen[e / 2]) weights[n][e] = kMinusInfinity;
+        // For a key after the query, the difference wraps round.
+        if (lastSeen[e / 2] - (index * kPageTokens + 8 * quadLane() + 2 * n + e % 2) >= window) weights[n][e] = kMinusInfinity;
       }
     }
     softmax.absorb(weights, heads.scoreScale(), sums);
@@ -111,7 +116,7 @@ __device__ inline void flashPages(PAGED_PARAMETERS(bf16), bf16* y) {
                         pairOf(weights[2][e], weights[2][e + 1]), pairOf(weights[3][e], weights[3][e + 1]));
     };
 #pragma unroll
-    for (int n = 0; n < kDim / 8; n++) mma32(sums[n], packed(0), packed(2), values[n]);
+    for (int n = 0; n < kDim / 8; n++) mma32(sums[n], packed(0), packed(2), kAllAtOnce ? values[n] : written(loadValues(n)));
   }
 
   struct Share {
@@ -129,7 +134,7 @@ __device__ inline void flashPages(PAGED_PARAMETERS(bf16), bf16* y) {
   }
   __syncthreads();
   for (u32 i = threadIdx.x; i < queryCount * kDim; i += blockDim.x) {
-    const u32 query = i / kDim, busy = min(warps, pageCount);
+    const u32 query = i / kDim, busy = min(warps, pageEnd - firstPage);
     float top = kMinusInfinity, total = 0, sum = 0;
     for (u32 warp = 0; warp < busy; warp++) top = fmaxf(top, shares[warp][query].top);
     for (u32 warp = 0; warp < busy; warp++) {
@@ -143,8 +148,9 @@ __device__ inline void flashPages(PAGED_PARAMETERS(bf16), bf16* y) {
 
 #define FLASH_PAGES(kDim, kMostThreads)                                                                   \
   extern "C" __global__ void __launch_bounds__(kMostThreads) flash##kDim(PAGED_PARAMETERS(bf16), bf16* y) { \
-    flashPages<kDim>(rows, queryHeads, kvHeads, dim, layer, call, cached, qkv, y);                        \
+    flashPages<kDim>(rows, queryHeads, kvHeads, dim, window, scale, layer, call, cached, qkv, y);         \
   }
 FLASH_PAGES(32, 384)
 FLASH_PAGES(64, 384)
 FLASH_PAGES(128, 256)
+FLASH_PAGES(256, 192)

@@ -75,7 +75,7 @@ func (r *runner) read(t backend.Tensor, count int) []float64 {
 }
 
 func (r *runner) compile(steps ...backend.Step) backend.Executable {
-	executable, err := r.Backend.Compile(&backend.Program{Steps: steps, Pages: r.pages})
+	executable, err := r.Backend.Compile(&backend.Program{Steps: steps, Pages: r.pages, WindowPages: r.pages})
 	r.must(err)
 	r.t.Cleanup(executable.Close)
 	return executable
@@ -205,6 +205,15 @@ func (r *runner) runAdamW() (values []float64) {
 	return values
 }
 
+// segment gives a window only the pages that it needs.
+func (r *runner) segment(past, rows int, pages []int32) backend.Segment {
+	if r.Window == 0 {
+		return backend.Segment{Past: past, Rows: rows, Pages: pages}
+	}
+	gone := r.FirstKey(past) / backend.PageTokens
+	return backend.Segment{Past: past, Rows: rows, WindowPages: append(slices.Repeat([]int32{backend.NoPage}, gone), pages[gone:]...)}
+}
+
 // runCached feeds the sequences in ragged pieces through scattered pages, moving
 // a page now and then as a copy on write does.
 func (r *runner) runCached() []float64 {
@@ -227,7 +236,7 @@ func (r *runner) runCached() []float64 {
 	for _, id := range ids {
 		rows := min(in.Rows, backend.PageTokens)
 		r.must(executable.Run(&backend.Call{
-			Tokens: make([]int32, rows), Positions: make([]int32, rows), Segments: []backend.Segment{{Rows: rows, Pages: []int32{id}}},
+			Tokens: make([]int32, rows), Positions: make([]int32, rows), Segments: []backend.Segment{r.segment(0, rows, []int32{id})},
 		}))
 	}
 	y, past := newMatrix(r.rows, r.out), make([]int, sequences)
@@ -245,7 +254,7 @@ func (r *runner) runCached() []float64 {
 			moved := &pages[past[s]/backend.PageTokens]
 			r.must(r.pages.Copy(*spare, *moved))
 			*spare, *moved = *moved, *spare
-			call.Segments = append(call.Segments, backend.Segment{Past: past[s], Rows: count, Pages: pages})
+			call.Segments = append(call.Segments, r.segment(past[s], count, pages))
 			for range count {
 				rows, call.Positions = append(rows, s*length+past[s]), append(call.Positions, int32(past[s]))
 				for _, v := range qkv.row(s*length + past[s]) {

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 
@@ -65,8 +66,10 @@ func (g Generation) BytesPerToken(m *model.Model, device *kernels.Device) float6
 	if !cpu && network.WeightType() == dtype.BF16 { // a GPU widens every other type
 		width = 2
 	}
-	cache := network.Pages
-	bytes := g.Batch * (g.PromptTokens + g.NewTokens/2) * 2 * cache.Layers * cache.KVHeads * cache.HeadDim * width
+	bytes, length := 0, g.PromptTokens+g.NewTokens/2
+	for _, cache := range []backend.PageShape{network.Pages, network.WindowPages} {
+		bytes += g.Batch * min(length, cmp.Or(cache.Window, length)) * 2 * cache.Layers * cache.KVHeads * cache.HeadDim * width
+	}
 	for _, p := range network.Params {
 		if cpu {
 			bytes += len(p.Data)

@@ -15,7 +15,8 @@ import (
 type Shape struct {
 	Rows, LogitRows int
 	HasTargets      bool
-	Cached          bool
+	// Windowed says that the Cached segments have WindowPages.
+	Cached, Windowed bool
 	// Chooses ends the run with a draw, for which the logits may need adjusting first.
 	Chooses, Adjusts, LogProbs bool
 }
@@ -26,6 +27,7 @@ func ShapeOf(call *backend.Call) Shape {
 		Rows: len(call.Tokens), LogitRows: len(call.LogitRows),
 		HasTargets: len(call.Targets) > 0, Cached: len(call.Segments) > 0, Chooses: len(call.Choices) > 0,
 	}
+	s.Windowed = s.Cached && len(call.Segments[0].WindowPages) > 0
 	for _, choice := range call.Choices {
 		s.Adjusts = s.Adjusts || choice.Penalty != 1 || len(call.Masked) > 0
 		s.LogProbs = s.LogProbs || choice.WantLogProb
@@ -37,7 +39,7 @@ func ShapeOf(call *backend.Call) Shape {
 // lengths vary within a Shape, come last.
 type Layout struct {
 	Shape
-	Tokens, Positions, Targets, CachedRows, LogitRowList              int
+	Tokens, Positions, Targets, CachedRows, WindowRows, LogitRowList  int
 	TopK, TopP, MinP, Temperatures, Seeds, DrawPositions, Adjustments int
 	lists                                                             int
 }
@@ -63,8 +65,9 @@ func (s Shape) Layout() Layout {
 	perChoice := func(width int) int { return place(s.Chooses, s.LogitRows, width) }
 	l := Layout{
 		Shape: s, Tokens: place(true, s.Rows, 4), Positions: place(true, s.Rows, 4), Targets: place(s.HasTargets, s.Rows, 4),
-		CachedRows: place(s.Cached, s.Rows, 4*cachedRowWords), LogitRowList: place(true, s.LogitRows, 4),
-		TopK: perChoice(4), TopP: perChoice(4), MinP: perChoice(4), Temperatures: perChoice(4),
+		CachedRows: place(s.Cached, s.Rows, 4*cachedRowWords), WindowRows: place(s.Windowed, s.Rows, 4*cachedRowWords),
+		LogitRowList: place(true, s.LogitRows, 4),
+		TopK:         perChoice(4), TopP: perChoice(4), MinP: perChoice(4), Temperatures: perChoice(4),
 		Seeds: perChoice(8), DrawPositions: perChoice(8), Adjustments: perChoice(4 * adjustmentWords),
 	}
 	l.lists = end
@@ -75,7 +78,7 @@ func (s Shape) Layout() Layout {
 func (l *Layout) Size(call *backend.Call) int {
 	size := l.lists + aligned(4*len(call.Masked))
 	for _, segment := range call.Segments {
-		size += aligned(8 * len(segment.Pages))
+		size += aligned(8*len(segment.Pages)) + aligned(8*len(segment.WindowPages))
 	}
 	for _, choice := range call.Choices {
 		size += aligned(4 * len(penalised(choice)))
@@ -92,8 +95,8 @@ func penalised(choice backend.Choice) []int32 {
 
 func array[T dtype.Element](block []byte, offset int) []T { return dtype.View[T](block[offset:]) }
 
-// Pack writes the call into block. pageAddresses says where each page is on the device.
-func (l *Layout) Pack(block []byte, call *backend.Call, pageAddresses []uint64) {
+// Pack writes the call into block. The addresses say where each page of the two stores is on the device.
+func (l *Layout) Pack(block []byte, call *backend.Call, addresses, windowAddresses []uint64) {
 	packHeader(block, call)
 	copy(array[int32](block, l.Tokens), call.Tokens)
 	copy(array[int32](block, l.Positions), call.Positions)
@@ -101,15 +104,23 @@ func (l *Layout) Pack(block []byte, call *backend.Call, pageAddresses []uint64) 
 	copy(array[int32](block, l.LogitRowList), call.LogitRows)
 
 	end := l.lists
-	rows := array[uint32](block, l.CachedRows)
-	for _, segment := range call.Segments {
-		for i, page := range segment.Pages {
-			array[uint64](block, end)[i] = pageAddresses[page]
+	rows, windowRows := array[uint32](block, l.CachedRows), array[uint32](block, l.WindowRows)
+	pack := func(rows []uint32, segment backend.Segment, pages []int32, addresses []uint64) []uint32 {
+		for i, page := range pages {
+			if page != backend.NoPage {
+				array[uint64](block, end)[i] = addresses[page]
+			}
 		}
 		for i := range segment.Rows {
 			rows = rows[copy(rows, []uint32{uint32(end), uint32(segment.Past + i), uint32(i), uint32(segment.Rows - i)}):]
 		}
-		end += aligned(8 * len(segment.Pages))
+		end += aligned(8 * len(pages))
+		return rows
+	}
+	for _, segment := range call.Segments {
+		if rows = pack(rows, segment, segment.Pages, addresses); l.Windowed {
+			windowRows = pack(windowRows, segment, segment.WindowPages, windowAddresses)
+		}
 	}
 
 	list := func(ids []int32) (start uint32) {

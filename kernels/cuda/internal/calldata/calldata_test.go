@@ -12,25 +12,30 @@ import (
 func TestPackedCallReadsBack(t *testing.T) {
 	call := &backend.Call{
 		Tokens: []int32{7, 8, 9}, Positions: []int32{40, 41, 0}, LogitRows: []int32{1, 2}, Masked: []int32{99},
-		Segments: []backend.Segment{{Past: 40, Rows: 2, Pages: []int32{2, 0}}, {Rows: 1, Pages: []int32{1}}},
-		Choices:  []backend.Choice{{Penalty: 1, Tokens: []int32{1, 2}}, {Penalty: 2, Seed: 5, Tokens: []int32{3, 4, 5, 6, 7}}},
+		Segments: []backend.Segment{
+			{Past: 40, Rows: 2, Pages: []int32{2, 0}, WindowPages: []int32{backend.NoPage, 1}},
+			{Rows: 1, Pages: []int32{1}, WindowPages: []int32{0}},
+		},
+		Choices: []backend.Choice{{Penalty: 1, Tokens: []int32{1, 2}}, {Penalty: 2, Seed: 5, Tokens: []int32{3, 4, 5, 6, 7}}},
 	}
 	layout := ShapeOf(call).Layout()
 	block := dtype.Bytes(make([]uint64, layout.Size(call)/8))
-	pages := []uint64{0x1000, 0x2000, 0x3000}
-	layout.Pack(block, call, pages)
-	if allocations := testing.AllocsPerRun(5, func() { layout.Pack(block, call, pages) }); allocations > 0 {
+	pages, windowPages := []uint64{0x1000, 0x2000, 0x3000}, []uint64{0x4000, 0x5000}
+	layout.Pack(block, call, pages, windowPages)
+	if allocations := testing.AllocsPerRun(5, func() { layout.Pack(block, call, pages, windowPages) }); allocations > 0 {
 		t.Errorf("packing allocates %v times", allocations)
 	}
 
 	rows, second := array[uint32](block, layout.CachedRows), array[uint32](block, layout.Adjustments)[adjustmentWords:]
+	windowRows := array[uint32](block, layout.WindowRows)
 	for name, ok := range map[string]bool{
-		"shape":        layout.Shape == Shape{Rows: 3, LogitRows: 2, Cached: true, Chooses: true, Adjusts: true},
+		"shape":        layout.Shape == Shape{Rows: 3, LogitRows: 2, Cached: true, Windowed: true, Chooses: true, Adjusts: true},
 		"tokens":       slices.Equal(array[int32](block, layout.Tokens)[:3], call.Tokens),
 		"logit rows":   slices.Equal(array[int32](block, layout.LogitRowList)[:2], call.LogitRows),
 		"second row":   slices.Equal(rows[5:8], []uint32{41, 1, 1}),
 		"first pages":  slices.Equal(array[uint64](block, int(rows[4]))[:2], []uint64{0x3000, 0x1000}),
 		"second pages": array[uint64](block, int(rows[8]))[0] == 0x2000,
+		"window pages": array[uint64](block, int(windowRows[4]))[1] == 0x5000 && array[uint64](block, int(windowRows[8]))[0] == 0x4000,
 		"positions":    slices.Equal(array[uint64](block, layout.DrawPositions)[:2], []uint64{2, 5}),
 		"seen ids":     slices.Equal(array[int32](block, int(second[1]))[:second[2]], call.Choices[1].Tokens),
 		"masked ids":   slices.Equal(array[int32](block, int(second[3]))[:second[4]], call.Masked),

@@ -96,11 +96,12 @@ func (c *Context) describe(ordinal int) (err error) {
 	if c.MemoryBytes, err = c.device.TotalMem(); err != nil {
 		return err
 	}
-	values, err := c.device.Attributes(cu.ComputeCapabilityMajor, cu.ComputeCapabilityMinor, cu.MultiprocessorCount)
+	const maxSharedMemoryPerBlockOptIn cu.DeviceAttribute = 97 // which the package cu lacks
+	values, err := c.device.Attributes(cu.ComputeCapabilityMajor, cu.ComputeCapabilityMinor, cu.MultiprocessorCount, maxSharedMemoryPerBlockOptIn)
 	if err != nil {
 		return err
 	}
-	c.Card = launch.Card{Capability: 10*values[0] + values[1], Multiprocessors: values[2]}
+	c.Card = launch.Card{Capability: 10*values[0] + values[1], Multiprocessors: values[2], SharedBytes: values[3]}
 	return nil
 }
 

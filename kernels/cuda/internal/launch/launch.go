@@ -6,6 +6,7 @@ package launch
 type Card struct {
 	Capability      int // compute capability times ten
 	Multiprocessors int
+	SharedBytes     int // the most that a block may ask for
 }
 
 // Shape is the size of one launch. Grid counts blocks, and a zero in it means 1.

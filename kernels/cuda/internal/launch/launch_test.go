@@ -3,7 +3,7 @@ package launch
 import "testing"
 
 func TestSampleFillsTheCardInOneWave(t *testing.T) {
-	hopper, ampere := Card{90, 132}, Card{80, 108}
+	hopper, ampere := Card{Capability: 90, Multiprocessors: 132}, Card{Capability: 80, Multiprocessors: 108}
 	for _, c := range []struct {
 		card                      Card
 		rows, vocabulary, cluster int

@@ -56,10 +56,15 @@ func Matvec(rows, inputs, outputs int) (Shape, bool) {
 	return Shape{Grid: [3]int{ceilDiv(outputs, 16)}, Threads: 256, Overlap: true}, rows <= 8 && inputs%32 == 0
 }
 
-// WarpPerHead is for the plain attention kernels.
+// WarpPerHead is for the plain attention kernels, and for the norms of heads.
 func WarpPerHead(rows, heads int) Shape {
 	const warps = 4
 	return Shape{Grid: [3]int{ceilDiv(rows*heads, warps)}, Threads: warps * warp}
+}
+
+// ChunksOfHeads is how many warps share each head's rows, so that all the heads fill the card.
+func ChunksOfHeads(card Card, rows, heads int) int {
+	return min(rows, ceilDiv(48*card.Multiprocessors, heads))
 }
 
 // Flash follows flash.cuh: two stages, each of two padded tiles and three floats a row.
@@ -78,6 +83,9 @@ func FlashPages(card Card, rows, heads, kvHeads, headDim int) Shape {
 	most := 12
 	if headDim > 64 {
 		most = 8
+	}
+	if headDim > 128 {
+		most = 6
 	}
 	warps := min(max(most*card.Multiprocessors/(rows*kvHeads*shape.Grid[2]), 2), most)
 	shape.Threads, shape.SharedBytes = warps*warp, warps*16*4*(headDim+2)

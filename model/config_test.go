@@ -2,7 +2,10 @@ package model
 
 import (
 	"math"
+	"slices"
 	"testing"
+
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
 )
 
 func TestValidate(t *testing.T) {
@@ -58,5 +61,21 @@ func TestParametersCountsWhatNewMakes(t *testing.T) {
 		if got := m.Config().Parameters(); got != want {
 			t.Errorf("%+v: got %d, want %d", m.Config(), got, want)
 		}
+	}
+}
+
+func TestKeysLeftOutOfAPublishedGemma3HaveTheirDefaults(t *testing.T) {
+	object, err := parseKeys([]byte(`{"model_type": "gemma3", "eos_token_id": [1, 106], "text_config": {"model_type": "gemma3_text",
+		"hidden_size": 2560, "intermediate_size": 10240, "num_hidden_layers": 34, "sliding_window": 1024}}`))
+	check(t, err)
+	c, err := decodeConfig(object)
+	check(t, err)
+	if got := c.Parameters(); got != 3_880_263_168 || !slices.Equal(c.EOS, []int32{1, 106}) {
+		t.Errorf("got %d parameters in %+v", got, c)
+	}
+	// Five layers keep all 131,072 tokens, and 29 the window and two pages.
+	const tokenBytes = 2 * 4 * 256 * 2
+	if got, want := define(c).CacheBytes(c.ContextLength, dtype.BF16), int64(tokenBytes*(5*131072+29*(1024+64))); got != want {
+		t.Errorf("the cache takes %d bytes, want %d", got, want)
 	}
 }

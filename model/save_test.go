@@ -177,3 +177,13 @@ func TestSaveAfterCloseIsAnError(t *testing.T) {
 	check(t, m.Close())
 	wantError(t, m.Save(t.TempDir()), "closed")
 }
+
+func TestAnExtendedVisionCheckpointIsSavedAsItsTextModel(t *testing.T) {
+	m, dir := open(t, visionFixture, Options{}), t.TempDir()
+	check(t, m.Extend(40))
+	check(t, m.Save(dir))
+	again := open(t, dir, Options{})
+	if c := again.Config(); again.configKeys["model_type"] != "gemma3_text" || !reflect.DeepEqual(c, m.Config()) || c.VocabularySize != 40 {
+		t.Errorf("%+v came back as %+v", m.Config(), c)
+	}
+}

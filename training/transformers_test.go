@@ -17,7 +17,7 @@ func TestTransformersContinuesARunsFolderAsWeDo(t *testing.T) {
 		Prompts:   []string{"the cat", "a dog likes me.<|endoftext|>a", "  it's 12 cafe\u0301 🦙\n\nthe"},
 		MaxTokens: 16, RepetitionPenalty: 1.3,
 	}
-	architectures := []string{"gpt2", "llama"}
+	architectures := []string{"gpt2", "llama", "qwen3", "gemma3", "gpt_neox"}
 	for _, architecture := range architectures {
 		run := toyRun(t, "architecture="+architecture, "context_length=48", "steps=60", "eval_every=30")
 		must(Train(t.Context(), cpu(t, 1), run))

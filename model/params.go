@@ -26,7 +26,7 @@ func define(c Config) *graph.Network {
 	forward := c.family().define(c, d)
 	pages := backend.PageShape{KVHeads: c.KVHeads, HeadDim: c.HeadDim}
 	n := &graph.Network{
-		Params: d.params, Forward: forward, Vocabulary: c.VocabularySize, Context: c.ContextLength,
+		Params: d.params, Forward: forward, Family: c.modelType, Vocabulary: c.VocabularySize, Context: c.ContextLength,
 		Pages: pages, WindowPages: pages,
 	}
 	for layer := range c.Layers {

@@ -1,24 +1,29 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"runtime"
+	"slices"
+	"strings"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
 	"github.com/minigpt-go/minigpt/internal/base/human"
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
+	"github.com/minigpt-go/minigpt/internal/compute/engine"
 	"github.com/minigpt-go/minigpt/internal/compute/graph"
 )
 
 func init() { commands = append(commands, newInfoCommand) }
 
 type infoOptions struct {
-	model  modelFlags
-	device deviceFlags
-	json   bool
+	model   modelFlags
+	device  deviceFlags
+	context int
+	json    bool
 }
 
 type infoReport struct {
@@ -43,6 +48,17 @@ type modelShape struct {
 	MLPWidth       int    `json:"mlp_width"`
 	ContextLength  int    `json:"context_length"`
 	VocabularySize int    `json:"vocabulary_size"`
+	// Family is the model_type, and Types has the bytes of the weights in each type.
+	Family string      `json:"family"`
+	Types  []typeShare `json:"types"`
+	// CacheBytes is the KV cache of one sequence of CacheTokens on this device.
+	CacheTokens int   `json:"cache_tokens"`
+	CacheBytes  int64 `json:"cache_bytes"`
+}
+
+type typeShare struct {
+	Type  string `json:"type"`
+	Bytes int64  `json:"bytes"`
 }
 
 func newInfoCommand(s *streams) *cobra.Command {
@@ -57,6 +73,7 @@ func newInfoCommand(s *streams) *cobra.Command {
 	}
 	o.model.registerWithWeights(cmd)
 	o.device.register(cmd)
+	cmd.Flags().IntVar(&o.context, "context", 0, "tell the memory that `N` tokens need (default: the whole context)")
 	cmd.Flags().BoolVar(&o.json, "json", false, "print one JSON object")
 	return cmd
 }
@@ -79,6 +96,12 @@ func runInfo(ctx context.Context, s *streams, o *infoOptions) error {
 		}
 		defer m.Close()
 		report.Model = shapeOf(m)
+		if limit := m.Config().ContextLength; o.context < 0 || o.context > limit {
+			return usageErrorf("--context must be from 1 to the model's %d tokens, not %d", limit, o.context)
+		}
+		report.Model.CacheTokens = cmp.Or(o.context, m.Config().ContextLength)
+		network := graph.NetworkOf(m.Model)
+		report.Model.CacheBytes = network.CacheBytes(report.Model.CacheTokens, engine.StoredPrecision(backend.Of(device), network))
 	}
 	if o.json {
 		return s.printJSON(report)
@@ -87,10 +110,17 @@ func runInfo(ctx context.Context, s *streams, o *infoOptions) error {
 	table := tabwriter.NewWriter(s.out, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "version\t%s, %s\ndevice\t%s\n", report.Version, report.Go, device)
 	if m := report.Model; m != nil {
-		fmt.Fprintf(table, "model\t%s\narchitecture\t%s\n", human.EscapeLine(m.Folder), m.Architecture)
+		fmt.Fprintf(table, "model\t%s\narchitecture\t%s\nfamily\t%s\n", human.EscapeLine(m.Folder), m.Architecture, m.Family)
 		fmt.Fprintf(table, "parameters\t%s (%s as %s)\n", human.Count(m.Parameters), human.Bytes(m.WeightBytes), m.Weights)
+		var types []string
+		for _, share := range m.Types {
+			types = append(types, share.Type+" "+human.Bytes(share.Bytes))
+		}
+		fmt.Fprintf(table, "types\t%s\n", strings.Join(types, ", "))
 		fmt.Fprintf(table, "layers\t%d\nwidth\t%d (MLP %d)\nheads\t%d (%d key-value)\n", m.Layers, m.Width, m.MLPWidth, m.Heads, m.KVHeads)
 		fmt.Fprintf(table, "context\t%s tokens\nvocabulary\t%s tokens\n", human.Count(m.ContextLength), human.Count(m.VocabularySize))
+		fmt.Fprintf(table, "memory\t%s for %s tokens, of which %s is the KV cache\n",
+			human.Bytes(m.WeightBytes+m.CacheBytes), human.Count(m.CacheTokens), human.Bytes(m.CacheBytes))
 	}
 	return table.Flush()
 }
@@ -101,10 +131,16 @@ func shapeOf(m *openedModel) *modelShape {
 	shape := &modelShape{
 		Folder: m.dir, Architecture: string(c.Architecture), Parameters: c.Parameters(), Weights: network.WeightType().String(),
 		Layers: c.Layers, Width: c.Width, Heads: c.Heads, KVHeads: c.KVHeads, MLPWidth: c.MLPWidth,
-		ContextLength: c.ContextLength, VocabularySize: c.VocabularySize,
+		ContextLength: c.ContextLength, VocabularySize: c.VocabularySize, Family: network.Family,
 	}
 	for _, p := range network.Params {
+		i := slices.IndexFunc(shape.Types, func(share typeShare) bool { return share.Type == p.Type.String() })
+		if i < 0 {
+			i, shape.Types = len(shape.Types), append(shape.Types, typeShare{Type: p.Type.String()})
+		}
+		shape.Types[i].Bytes += int64(len(p.Data))
 		shape.WeightBytes += int64(len(p.Data))
 	}
+	slices.SortStableFunc(shape.Types, func(a, b typeShare) int { return cmp.Compare(b.Bytes, a.Bytes) })
 	return shape
 }

@@ -29,7 +29,7 @@ type Decoder struct {
 
 // NewDecoder returns a Decoder, which the caller must close.
 func NewDecoder(b backend.Backend, network *graph.Network) (*Decoder, error) {
-	d := &Decoder{resources: resources{backend: b, precision: storedPrecision(b, network)}, network: network}
+	d := &Decoder{resources: resources{backend: b, precision: StoredPrecision(b, network)}, network: network}
 	d.pages, d.windowPages = d.pageStore(network.Pages), d.pageStore(network.WindowPages)
 	plan := d.plan(network, graph.Options{Purpose: graph.Generate, Rows: MaxRows, LogitRows: MaxLogitRows})
 	d.requireMemory(plan.ArenaBytes, "generating", "use a smaller model")

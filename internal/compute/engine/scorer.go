@@ -102,7 +102,7 @@ type Scorer struct {
 
 // NewScorer returns a Scorer, which the caller must close.
 func NewScorer(b backend.Backend, network *graph.Network, shape BatchShape) (*Scorer, error) {
-	s := &Scorer{resources: resources{backend: b, precision: storedPrecision(b, network), err: shape.check(network)}}
+	s := &Scorer{resources: resources{backend: b, precision: StoredPrecision(b, network), err: shape.check(network)}}
 	plan := s.plan(network, shape.options(graph.Score))
 	s.requireMemory(plan.ArenaBytes, "scoring", "use a shorter context")
 	s.forward = s.bind(plan, graph.Memory{Arena: s.alloc(plan.ArenaBytes), Weights: s.storedWeights(network.Params)})

@@ -46,10 +46,10 @@ func (l layout) tensors(buffer backend.Buffer, typ dtype.Type) map[*graph.Param]
 	return tensors
 }
 
-// storedPrecision is the type to compute in with weights as they are stored. A host
+// StoredPrecision is the type to compute in with weights as they are stored. A host
 // widens any weight as it reads it. An accelerator has one type for everything, and
 // takes f16 as f32, because bf16 would round it.
-func storedPrecision(b backend.Backend, network *graph.Network) dtype.Type {
+func StoredPrecision(b backend.Backend, network *graph.Network) dtype.Type {
 	if _, onHost := b.(backend.Host); !onHost && network.Params[0].Type == dtype.BF16 {
 		return dtype.BF16
 	}

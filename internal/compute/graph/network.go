@@ -79,6 +79,8 @@ type Network struct {
 	// Forward defines the model and returns what Builder.Head gave it.
 	Forward func(*Builder) *gorgonia.Node
 
+	// Family is the model_type of its config.
+	Family              string
 	Vocabulary, Context int
 	// Pages is for the layers that attend to every position, and WindowPages for those
 	// with a window. Either may have no layers. The decoder chooses their Type.
@@ -92,14 +94,17 @@ func (n *Network) CacheBytes(tokens int, activations dtype.Type) int64 {
 	return full.Bytes(tokens) + windowed.Bytes(tokens)
 }
 
-// WeightType is the type of the first quantised parameter, or else of the first.
+// WeightType is the quantised type with the most elements, or else the first parameter's.
 func (n *Network) WeightType() dtype.Type {
+	commonest, elements := n.Params[0].Type, map[dtype.Type]int{}
 	for _, p := range n.Params {
 		if p.Type.Quantised() {
-			return p.Type
+			if elements[p.Type] += p.Len(); elements[p.Type] > elements[commonest] {
+				commonest = p.Type
+			}
 		}
 	}
-	return n.Params[0].Type
+	return commonest
 }
 
 // Holder lets a public type carry a Network without exporting it.

@@ -186,7 +186,7 @@ func TestOtherFormatsGetAdvice(t *testing.T) {
 	}
 	gguf := filepath.Join(t.TempDir(), "tiny.gguf")
 	check(t, os.WriteFile(gguf, nil, 0o666))
-	wantRefusal(t, gguf, Options{}, "is a GGUF file")
+	wantRefusal(t, gguf, Options{}, "is not a valid GGUF file")
 	wantRefusal(t, filepath.Join(gpt2Fixture, weightsFile), Options{}, "name the folder")
 	wantRefusal(t, "testdata/absent", Options{}, "no model folder")
 	wantRefusal(t, gpt2Fixture, Options{Weights: "f64"}, `not "f64"`)

@@ -101,19 +101,11 @@ func TestQuantisedFilesScoreAsInLlamaCPP(t *testing.T) {
 
 func TestARunsExportWritesTheSameTextInLlamaCPP(t *testing.T) {
 	const prompt = "func (b *Buffer) Len() int {  // it's 12345 café\n\treturn"
-<<<<<<< Updated upstream
 	tokenize, complete := testenv.LlamaProgram(t, "llama-tokenize"), testenv.LlamaProgram(t, "llama-simple")
 	for _, architecture := range []string{"llama", "gpt2", "qwen3", "gemma3"} {
 		dir := t.TempDir()
 		config := must(training.LoadConfig("", "architecture="+architecture, "width=32", "heads=1", "layers=6", "context_length=128", "batch_size=2", "steps=150", "eval_every=0"))
 		must(training.Train(t.Context(), cpu(t), training.Options{Config: config, Dir: dir}))
-=======
-	tokenize, complete := testenv.LlamaProgram(t, "llama-tokenize"), testenv.LlamaProgram(t, "llama-completion")
-	for _, architecture := range []string{"llama", "gpt2", "qwen3", "gemma3"} {
-		dir := t.TempDir()
-		config := must(training.LoadConfig("", "architecture="+architecture, "width=64", "heads=2", "layers=2", "context_length=64", "steps=100", "eval_every=0"))
-		must(training.Train(t.Context(), cpu(t), training.Options{Config: config, Data: training.Data{Paths: []string{"../../text/bpe/encode.go", "../../text/bpe/learn.go", "../../text/bpe/split.go"}}, Dir: dir}))
->>>>>>> Stashed changes
 		m, tok := must(model.Open(dir, model.Options{})), must(tokenizer.Open(dir))
 		path := filepath.Join(dir, "a.gguf")
 		file := must(os.Create(path))
@@ -124,13 +116,8 @@ func TestARunsExportWritesTheSameTextInLlamaCPP(t *testing.T) {
 		if got, _ := run(t, tokenize, "-m", path, "-p", prompt, "--ids"); strings.ReplaceAll(strings.TrimSpace(got), ",", "") != fmt.Sprint(ids) {
 			t.Errorf("%s: llama.cpp has the ids %s, and we %v", architecture, got, ids)
 		}
-<<<<<<< Updated upstream
 		got, _ := run(t, complete, "-m", path, "-n", "24", prompt) // which is greedy
 		if want := greedy(t, m, tok, ids).Text; want == "" || !strings.HasPrefix(got, prompt+want) {
-=======
-		got, _ := run(t, complete, "-m", path, "-p", prompt, "-n", "24", "--temp", "0", "-no-cnv", "--no-display-prompt", "-ctk", "f32", "-ctv", "f32", "-t", "1")
-		if want := greedy(t, m, tok, ids).Text; want == "" || !strings.HasPrefix(got, want) {
->>>>>>> Stashed changes
 			t.Errorf("%s: llama.cpp writes %q, and we %q", architecture, got, want)
 		}
 		_ = m.Close()

@@ -60,9 +60,9 @@ func (s *Sampler) nextBatch(results []Result, first int, options *Options) *batc
 			break
 		}
 		r := &row{index: i, result: result, start: result.PromptTokensCut}
-		// The prompt has no spare capacity, so the first new token copies it. Only a
-		// device's draw and the callbacks need the part that the model never sees.
-		if !b.onDevice && options.Adjust == nil && options.Choose == nil {
+		// The prompt has no spare capacity, so the first new token copies it. Only
+		// the callbacks need the part that the model never sees.
+		if options.Adjust == nil && options.Choose == nil {
 			r.omitted = r.start
 		}
 		r.tokens = result.PromptTokenIDs[r.omitted:]
@@ -162,7 +162,7 @@ func (b *batch) step(ctx context.Context) error {
 		}
 		b.inputs = append(b.inputs, kvcache.Input{Sequence: r.sequence, Tokens: r.window()[r.sequence.Len():], Logits: 1})
 		if b.onDevice {
-			r.choice.Tokens = r.tokens
+			r.choice.Position, r.choice.Penalised = r.length(), r.penalised.ids
 			b.inputs[len(b.inputs)-1].Choice = &r.choice
 		}
 	}

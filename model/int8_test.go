@@ -13,9 +13,6 @@ import (
 )
 
 func TestInt8LogitsStayClose(t *testing.T) {
-	if _, onHost := newBackend(t).(backend.Host); !onHost {
-		t.Skip("int8 weights are for the CPU")
-	}
 	positions := []int32{0, 1, 2, 3, 4, 5, 6, 7, 8}
 	for _, dir := range transformersFixtures(t) {
 		t.Run(filepath.Base(dir), func(t *testing.T) {
@@ -70,7 +67,7 @@ func TestInt8IsRefusedWhereItCannotWork(t *testing.T) {
 	wantError(t, m.Save(t.TempDir()), "cannot be saved")
 	_, err := engine.NewTrainer(newBackend(t), graph.NetworkOf(m), engine.BatchShape{Sequences: 1, Length: 4}, engine.TrainOptions{})
 	wantError(t, err, "training cannot use int8")
-	// The wrapper hides that the backend is a Host.
+	// The wrapper hides that the backend is a Host or a Tiler.
 	_, err = engine.NewDecoder(struct{ backend.Backend }{newBackend(t)}, graph.NetworkOf(m))
-	wantError(t, err, "a GPU cannot use int8")
+	wantError(t, err, "this device cannot use int8")
 }

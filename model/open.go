@@ -24,7 +24,7 @@ const (
 type Options struct {
 	// Weights is "auto" (or empty) for the stored type, or "f32" or "bf16" to
 	// convert to that type in memory. "int8" quantises the matrices to 8.5 bits
-	// a weight; such a model runs on the CPU only, and cannot be trained or saved.
+	// a weight; such a model cannot be trained or saved.
 	// "int4" quantises most of them to 4.5 bits, and cannot be saved either.
 	Weights string
 	// RandomWeights needs only config.json and draws the weights as [New] does,

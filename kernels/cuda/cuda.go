@@ -12,11 +12,12 @@ import (
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/cublaslt"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/driver"
+	"github.com/minigpt-go/minigpt/kernels/cuda/internal/launch"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/nccl"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/ptx"
 )
 
-var weightTypes = []dtype.Type{dtype.F32, dtype.BF16}
+var weightTypes = append([]dtype.Type{dtype.F32, dtype.BF16}, launch.TiledTypes...)
 
 type device struct {
 	*driver.Context

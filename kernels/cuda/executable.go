@@ -73,14 +73,16 @@ func (e *executable) check(s *backend.Step) error {
 	} else {
 		e.maxRows = min(e.maxRows, rows)
 	}
-	otherType := func(t backend.Tensor) bool { return t.Type != typ }
+	otherType := func(t backend.Tensor) bool { return t.Type != typ && (typ != dtype.BF16 || !t.Type.Quantised()) }
 	switch {
 	case launchers[s.Kind] == nil:
 		return errors.New("it has no kernel for that; use the device cpu")
 	case err != nil:
 		return err
 	case typ == dtype.F16 || slices.ContainsFunc(s.Weights, otherType) || slices.ContainsFunc(s.Biases, otherType):
-		return errors.New("weights and activations must be all f32 or all bf16")
+		return errors.New("weights and activations must be all f32 or all bf16, and quantised weights need bf16")
+	case slices.ContainsFunc(s.Weights, tilesMisplaced):
+		return errors.New("a quantised matrix is not aligned or lies outside its buffer")
 	case s.HeadDim > maxHeadDim:
 		return fmt.Errorf("heads may have at most %d values, not %d; use the device cpu", maxHeadDim, s.HeadDim)
 	case isNorm(s.Kind) && s.In[0].Cols > maxWidth:

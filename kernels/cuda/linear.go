@@ -47,7 +47,7 @@ func parts(s *backend.Step, weights, biases []backend.Tensor) (joined []part) {
 	for i, weight := range weights {
 		_, width := s.LinearShape(weight)
 		follows := func(tensors []backend.Tensor) bool {
-			return len(tensors) == 0 || tensors[i].Buffer == tensors[i-1].Buffer && tensors[i].Offset == tensors[i-1].Offset+tensors[i-1].Size()
+			return len(tensors) == 0 || continues(tensors[i-1], tensors[i])
 		}
 		if i > 0 && !s.Transposed && follows(weights) && follows(biases) {
 			last := &joined[len(joined)-1]
@@ -58,6 +58,17 @@ func parts(s *backend.Step, weights, biases []backend.Tensor) (joined []part) {
 		first += width
 	}
 	return joined
+}
+
+// continues reports whether b lies where more of a would.
+func continues(a, b backend.Tensor) bool {
+	size := a.Size()
+	if a.Type.Quantised() {
+		if size = launch.TiledBytes(a.Type, a.Rows, a.Cols); a.Rows%launch.TileRows != 0 {
+			return false
+		}
+	}
+	return b.Type == a.Type && b.Buffer == a.Buffer && b.Offset == a.Offset+size
 }
 
 // inputsByOutputs is the weight as x is multiplied by it.
@@ -78,6 +89,10 @@ func (p *pass) linear(s *backend.Step) {
 		var residual uint64
 		if s.Residual.Present() {
 			residual = whole(s.Residual).Columns(w.first, w.width).Address
+		}
+		if w.weight.Type.Quantised() {
+			p.multiplyTiles(y, x, w.weight, residual, w.bias)
+			continue
 		}
 		shape, suits := launch.Matvec(p.rows, x.Cols, w.width)
 		if suits && p.typ == dtype.BF16 && (!s.Transposed || y.Type == dtype.BF16) && x.Aligned() && w.weight.Aligned() {

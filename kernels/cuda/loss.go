@@ -28,7 +28,10 @@ func (p *pass) crossEntropy(s *backend.Step) {
 
 	// cuBLASLt is several times slower on ragged rows of logits, such as GPT-2's 50,257,
 	// so such a head is copied and padded with zeros, and its gradient added afterwards.
-	padded := vocabulary%8 != 0
+	padded, quantised := vocabulary%8 != 0, head.Type.Quantised()
+	if quantised { // tiles are padded already
+		head.Rows, padded = launch.RoundUp(vocabulary, launch.TileRows), false
+	}
 	if padded {
 		stored := head
 		head = p.scratchMatrix(launch.RoundUp(vocabulary, 64), head.Cols, head.Type)
@@ -40,11 +43,15 @@ func (p *pass) crossEntropy(s *backend.Step) {
 	}
 
 	losses := p.take(4 * p.rows)
-	chunk := p.scratchMatrix(min(p.rows, launch.LossChunkRows(head.Rows*head.Type.Size())), head.Rows, head.Type)
+	chunk := p.scratchMatrix(min(p.rows, launch.LossChunkRows(head.Rows*p.typ.Size())), head.Rows, p.typ)
 	for first := 0; first < p.rows; first += chunk.Rows {
 		logits := chunk.Slice(0, min(chunk.Rows, p.rows-first))
 		x := whole(s.In[0]).Slice(first, logits.Rows)
-		p.multiply(logits, x, head.T(), 0, 0)
+		if quantised {
+			p.multiplyTiles(logits, x, head, 0, 0)
+		} else {
+			p.multiply(logits, x, head.T(), 0, 0)
+		}
 		p.launch("logits", "crossEntropy", launch.BlockPerRow(logits.Rows, min(logits.Cols/16, 512)), integer(vocabulary), integer(logits.Stride),
 			p.block, p.inCall(p.Targets+4*first), flag(differentiate), logits.Address, losses+uint64(4*first))
 		if differentiate {

@@ -6,9 +6,7 @@ import "github.com/minigpt-go/minigpt/internal/compute/backend"
 
 // launchers start the kernels of each kind that the device has.
 var launchers = map[backend.Kind]func(*pass, *backend.Step){
-	backend.Embedding: func(p *pass, s *backend.Step) {
-		p.elementwise(s, "embedding", float(s.Factor()), p.inCall(p.Tokens), p.inCall(p.Positions), at(s.Weights[0]), optional(s.Weights, 1))
-	},
+	backend.Embedding:             (*pass).embedding,
 	backend.EmbeddingBackward:     (*pass).embeddingBackward,
 	backend.Linear:                (*pass).linear,
 	backend.LinearBackwardInput:   (*pass).linearBackwardInput,

@@ -63,7 +63,7 @@ func TestCompileNamesWhatTheGPULacks(t *testing.T) {
 	}
 	wide := backend.AttentionSpec{Heads: 1, KVHeads: 1, HeadDim: 512}
 	for want, step := range map[string]backend.Step{
-		"int8 weights": {Op: backend.Op{Kind: backend.Linear}, In: tensor(32, dtype.F32), Weights: tensor(32, dtype.Int8), Out: tensor(32, dtype.F32)},
+		"need bf16": {Op: backend.Op{Kind: backend.Linear}, In: tensor(32, dtype.F32), Weights: tensor(32, dtype.Int8), Out: tensor(32, dtype.F32)},
 		"at most 256 values": {
 			Op: backend.Op{Kind: backend.Attention, AttentionSpec: wide, SequenceLength: 32},
 			In: tensor(3*512, dtype.F32), Out: append(tensor(512, dtype.F32), tensor(1, dtype.F32)...),

@@ -50,7 +50,7 @@ var formats = [...]format{
 	F32:  {"f32", 1, 1, 4, widenF32, narrowF32, true, "f32"},
 	BF16: {"bf16", 1, 1, 2, widenBF16, narrowBF16, true, "bf16 (fastest on a GPU)"},
 	F16:  {"f16", 1, 1, 2, widenF16, narrowF16, true, ""},
-	Int8: {"int8", PanelRows, BlockCols, BlockSize, widenInt8, narrowInt8, false, "int8 (CPU only)"},
+	Int8: {"int8", PanelRows, BlockCols, BlockSize, widenInt8, narrowInt8, false, "int8"},
 	Q8_0: ggufFormat(Q8_0, "q8_0", BlockCols, 34, narrowQ8_0, ""),
 	Q4_0: ggufFormat(Q4_0, "q4_0", BlockCols, 18, narrowQ4_0, "int4"),
 	Q4_1: ggufFormat(Q4_1, "q4_1", BlockCols, 20, nil, ""),

@@ -9,7 +9,7 @@ import (
 // the model's width, and a trailing ? marks an operand that may be absent.
 //
 // On a Host, activations are float32. On an Accelerator, activations and weights are
-// both float32 or both bfloat16. Logits are always float32.
+// both float32 or both bfloat16, which quantised weights need too. Logits are always float32.
 type Kind uint8
 
 // The operations.

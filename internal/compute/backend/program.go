@@ -64,8 +64,9 @@ type Choice struct {
 	TopK                             int32
 	TopP, MinP, Temperature, Penalty float32
 	Seed                             uint64
-	// Tokens is the sequence so far: the ids to penalise, and by its length the position.
-	Tokens      []int32
+	// Position is the length of the sequence so far, and Penalised its distinct ids.
+	Position    int
+	Penalised   []int32
 	WantLogProb bool
 }
 

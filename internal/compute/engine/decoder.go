@@ -88,7 +88,7 @@ func (d *Decoder) Run(call *backend.Call) error {
 	}
 	for _, choice := range call.Choices {
 		if choice.Penalty != 1 {
-			if err := checkIndexes(choice.Tokens, d.network.Vocabulary, "token id"); err != nil {
+			if err := checkIndexes(choice.Penalised, d.network.Vocabulary, "token id"); err != nil {
 				return err
 			}
 		}

@@ -47,29 +47,38 @@ func (l layout) tensors(buffer backend.Buffer, typ dtype.Type) map[*graph.Param]
 }
 
 // StoredPrecision is the type to compute in with weights as they are stored. A host
-// widens any weight as it reads it. An accelerator has one type for everything, and
-// takes f16 as f32, because bf16 would round it.
+// widens any weight as it reads it. An accelerator has one type for all that is not
+// quantised, and takes f16 as f32, because bf16 would round it.
 func StoredPrecision(b backend.Backend, network *graph.Network) dtype.Type {
-	if _, onHost := b.(backend.Host); !onHost && network.Params[0].Type == dtype.BF16 {
+	stored := network.WeightType()
+	if _, onHost := b.(backend.Host); !onHost && (stored == dtype.BF16 || stored.Quantised()) {
 		return dtype.BF16
 	}
 	return dtype.F32
 }
 
 // storedWeights makes the parameters readable by the backend. A host uses them where they
-// lie, if it has kernels for their type. The rest are converted to the precision.
+// lie, if it has kernels for their type, and a Tiler keeps the quantised ones so. The rest are
+// converted to the precision.
 func (r *resources) storedWeights(params []*graph.Param) map[*graph.Param]backend.Tensor {
 	host, onHost := r.backend.(backend.Host)
 	tensors, direct := map[*graph.Param]backend.Tensor{}, r.backend.Info().Weights
-	var converted []*graph.Param
+	tiler, tiles := r.backend.(backend.Tiler)
+	var tiled, converted []*graph.Param
 	for _, p := range params {
-		if rows, cols := p.Dims(); onHost && slices.Contains(direct, p.Type) {
+		switch rows, cols := p.Dims(); {
+		case onHost && slices.Contains(direct, p.Type):
 			tensors[p] = backend.Tensor{Buffer: host.Wrap(p.Data), Rows: rows, Cols: cols, Type: p.Type}
-		} else {
+		case tiles && p.Type.Quantised() && slices.Contains(direct, p.Type):
+			tiled = append(tiled, p)
+		default:
 			converted = append(converted, p)
 		}
 	}
-	if r.refuseConversion(converted, "a GPU"); len(converted) > 0 {
+	if len(tiled) > 0 {
+		maps.Copy(tensors, r.uploadTiles(tiler, tiled))
+	}
+	if r.refuseConversion(converted, "this device"); len(converted) > 0 {
 		_, uploaded := r.upload(newLayout(converted), r.precision)
 		maps.Copy(tensors, uploaded)
 	}
@@ -80,9 +89,25 @@ func (r *resources) storedWeights(params []*graph.Param) map[*graph.Param]backen
 func (r *resources) refuseConversion(params []*graph.Param, user string) {
 	for _, p := range params {
 		if r.err == nil && !p.Type.InFiles() {
-			r.err = fmt.Errorf("%s cannot use %v weights, which are for running a model on the CPU; choose auto, f32 or bf16 weights", user, p.Type)
+			r.err = fmt.Errorf("%s cannot use %v weights, which are only for running a model; choose auto, f32 or bf16 weights", user, p.Type)
 		}
 	}
+}
+
+// uploadTiles copies quantised matrices, end to end, to one buffer on the device.
+func (r *resources) uploadTiles(tiler backend.Tiler, params []*graph.Param) map[*graph.Param]backend.Tensor {
+	starts, total, largest := make([]int, len(params)), 0, 0
+	for i, p := range params {
+		starts[i], total, largest = total, total+tiler.TiledBytes(p.Matrix()), max(largest, len(p.Data))
+	}
+	r.requireMemory(total+largest, "the model", "use a smaller one")
+	buffer, tensors := r.alloc(total), map[*graph.Param]backend.Tensor{}
+	for i, p := range params {
+		if r.err == nil {
+			tensors[p], r.err = tiler.WriteTiles(buffer, starts[i], p.Matrix())
+		}
+	}
+	return tensors
 }
 
 // upload copies the parameters to one flat array of the given type on the device.

@@ -63,7 +63,7 @@ func (g Generation) Measure(ctx context.Context, sampler *inference.Sampler, dev
 // each sequence's keys and values.
 func (g Generation) BytesPerToken(m *model.Model, device *kernels.Device) float64 {
 	network, cpu, width := graph.NetworkOf(m), onCPU(backend.Of(device)), 4
-	if !cpu && network.WeightType() == dtype.BF16 { // a GPU widens every other type
+	if stored := network.WeightType(); !cpu && (stored == dtype.BF16 || stored.Quantised()) { // a GPU widens every other type
 		width = 2
 	}
 	bytes, length := 0, g.PromptTokens+g.NewTokens/2
@@ -71,7 +71,7 @@ func (g Generation) BytesPerToken(m *model.Model, device *kernels.Device) float6
 		bytes += g.Batch * min(length, cmp.Or(cache.Window, length)) * 2 * cache.Layers * cache.KVHeads * cache.HeadDim * width
 	}
 	for _, p := range network.Params {
-		if cpu {
+		if cpu || p.Type.Quantised() {
 			bytes += len(p.Data)
 		} else {
 			bytes += p.Len() * width

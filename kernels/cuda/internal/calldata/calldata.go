@@ -90,7 +90,7 @@ func penalised(choice backend.Choice) []int32 {
 	if choice.Penalty == 1 {
 		return nil
 	}
-	return choice.Tokens
+	return choice.Penalised
 }
 
 func array[T dtype.Element](block []byte, offset int) []T { return dtype.View[T](block[offset:]) }
@@ -135,7 +135,7 @@ func (l *Layout) Pack(block []byte, call *backend.Call, addresses, windowAddress
 		array[float32](block, l.MinP)[i] = choice.MinP
 		array[float32](block, l.Temperatures)[i] = choice.Temperature
 		array[uint64](block, l.Seeds)[i] = choice.Seed
-		array[uint64](block, l.DrawPositions)[i] = uint64(len(choice.Tokens))
+		array[uint64](block, l.DrawPositions)[i] = uint64(choice.Position)
 		seen := penalised(choice)
 		copy(array[uint32](block, l.Adjustments)[adjustmentWords*i:],
 			[]uint32{math.Float32bits(choice.Penalty), list(seen), uint32(len(seen)), masked, uint32(len(call.Masked))})

@@ -16,7 +16,7 @@ func TestPackedCallReadsBack(t *testing.T) {
 			{Past: 40, Rows: 2, Pages: []int32{2, 0}, WindowPages: []int32{backend.NoPage, 1}},
 			{Rows: 1, Pages: []int32{1}, WindowPages: []int32{0}},
 		},
-		Choices: []backend.Choice{{Penalty: 1, Tokens: []int32{1, 2}}, {Penalty: 2, Seed: 5, Tokens: []int32{3, 4, 5, 6, 7}}},
+		Choices: []backend.Choice{{Penalty: 1, Position: 42, Penalised: []int32{1, 2}}, {Penalty: 2, Seed: 5, Position: 9, Penalised: []int32{3, 4, 5, 6, 7}}},
 	}
 	layout := ShapeOf(call).Layout()
 	block := dtype.Bytes(make([]uint64, layout.Size(call)/8))
@@ -36,8 +36,8 @@ func TestPackedCallReadsBack(t *testing.T) {
 		"first pages":  slices.Equal(array[uint64](block, int(rows[4]))[:2], []uint64{0x3000, 0x1000}),
 		"second pages": array[uint64](block, int(rows[8]))[0] == 0x2000,
 		"window pages": array[uint64](block, int(windowRows[4]))[1] == 0x5000 && array[uint64](block, int(windowRows[8]))[0] == 0x4000,
-		"positions":    slices.Equal(array[uint64](block, layout.DrawPositions)[:2], []uint64{2, 5}),
-		"seen ids":     slices.Equal(array[int32](block, int(second[1]))[:second[2]], call.Choices[1].Tokens),
+		"positions":    slices.Equal(array[uint64](block, layout.DrawPositions)[:2], []uint64{42, 9}),
+		"seen ids":     slices.Equal(array[int32](block, int(second[1]))[:second[2]], call.Choices[1].Penalised),
 		"masked ids":   slices.Equal(array[int32](block, int(second[3]))[:second[4]], call.Masked),
 	} {
 		if !ok {

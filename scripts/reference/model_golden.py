@@ -73,6 +73,7 @@ GEMMA3: Keys = SMALL | {
     "model_type": "gemma3_text",
     "num_hidden_layers": 3,
     "query_pre_attn_scalar": 40,
+    "rms_norm_eps": 0.1,
     "sliding_window": 4,
     "layer_types": ["sliding_attention", "full_attention", "sliding_attention"],
     "rope_parameters": {

@@ -59,6 +59,7 @@ type reference struct {
 	Continuations []testenv.Continuation `json:"continuations"`
 	Loss          float64                `json:"loss"`
 	Tokens        int                    `json:"tokens"`
+	Spread        float64                `json:"spread"`
 }
 
 func must[T any](value T, err error) T {
@@ -115,14 +116,15 @@ func compareGreedy(t *testing.T, m *model.Model, tok *tokenizer.Tokenizer, devic
 	prompts []string, want reference, logProbs *safetensors.File,
 ) {
 	t.Helper()
-	var worst float64
+	var worst, worstChosen float64
 	steps := make([]int, len(prompts))
 	options := inference.DefaultOptions()
 	options.MaxTokens, options.Temperature, options.IgnoreEOS = newTokens, 0, true
 	options.Adjust = func(step inference.Step) error {
 		logits := step.Logits.Float32s()
 		wanted := dtype.View[float32](must(logProbs.Tensor(strconv.Itoa(step.Index))).Data)
-		worst = max(worst, logProbError(logits, wanted[steps[step.Index]*len(logits):]))
+		all, chosen := logProbErrors(logits[:tok.Size()], wanted[steps[step.Index]*len(logits):][:tok.Size()])
+		worst, worstChosen = max(worst, all), max(worstChosen, chosen)
 		steps[step.Index]++
 		return nil
 	}
@@ -133,22 +135,33 @@ func compareGreedy(t *testing.T, m *model.Model, tok *tokenizer.Tokenizer, devic
 				prompts[i], got.PromptTokenIDs, got.TokenIDs, steps[i], wanted.PromptIDs, wanted.IDs)
 		}
 	}
-	t.Logf("log probabilities differ by up to %.2g", worst)
-	if !(worst <= logProbTolerance) {
-		t.Errorf("log probabilities must be within %g", logProbTolerance)
+	t.Logf("log probabilities differ by up to %.2g, the chosen tokens' by %.2g, and transformers from itself by %.2g", worst, worstChosen, want.Spread)
+	// Pythia's keys and logits are so large that float32 cannot hold the usual tolerance, even in transformers.
+	tolerance := logProbTolerance
+	if m.Config().Architecture == model.GPTNeoX {
+		tolerance = 2 * want.Spread
+	}
+	if !(worst <= tolerance) {
+		t.Errorf("log probabilities must be within %g", tolerance)
 	}
 }
 
-func logProbError(logits, want []float32) (worst float64) {
+func logSumExp(logits []float32) float64 {
 	top, sum := float64(slices.Max(logits)), 0.0
 	for _, logit := range logits {
 		sum += math.Exp(float64(logit) - top)
 	}
-	shift := top + math.Log(sum)
+	return top + math.Log(sum)
+}
+
+// logProbErrors are those of all tokens and of the likeliest.
+// It normalises want again, since Pythia has ids without a token, which the Sampler masks.
+func logProbErrors(logits, want []float32) (worst, likeliest float64) {
+	shift := logSumExp(logits) - logSumExp(want)
 	for id, logit := range logits {
 		worst = max(worst, math.Abs(float64(logit)-shift-float64(want[id])))
 	}
-	return worst
+	return worst, math.Abs(float64(slices.Max(logits)) - shift - float64(slices.Max(want)))
 }
 
 func comparePerplexity(t *testing.T, m *model.Model, tok *tokenizer.Tokenizer, device *kernels.Device, text string, want reference) {

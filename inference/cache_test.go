@@ -16,7 +16,7 @@ func TestLogitsDoNotDependOnHowTokensAreFed(t *testing.T) {
 		for _, lengths := range [][]int{{1, 2, 3, 4, 5, 6, 7}, {3, 7}, {31, 32, 33, 64, 70}, {100, 550}} {
 			prompt := randomPrompt(lengths[len(lengths)-1])
 			want := coldLogits(t, s, prompt)
-			s.keep(nil)
+			s.forget()
 			var got []float32
 			evaluated := evaluatedBy(s, func() {
 				for _, length := range lengths {
@@ -98,17 +98,17 @@ func TestLaterCallsPayOnlyForNewTokens(t *testing.T) {
 func TestSamplesShareOnePrefill(t *testing.T) {
 	s := newSampler(t, seededModel(128), nil)
 	o := seeded(4)
-	o.Samples = 150
+	o.Samples, s.scheduler.KeepBytes = 150, 0
 	var results []Result
 	evaluated := evaluatedBy(s, func() { results = generate(t, s, o, randomPrompt(100)) })
 	stats := s.cache.Stats()
-	if evaluated != 99+150*4 || stats.LogitRows != 150*4 || stats.Runs != 1+3*4 || stats.ReservedPages > 3+engine.MaxLogitRows {
+	if evaluated != 99+150*4 || stats.LogitRows != 150*4 || stats.Runs != 1+3*4 || stats.ReservedPages > 4+engine.MaxLogitRows {
 		t.Errorf("the work was %+v", stats)
 	}
 	for _, i := range []int{0, 1, 63, 64, 149} {
 		alone := seeded(4)
 		alone.Seeds[0] += uint64(i)
-		s.keep(nil)
+		s.forget()
 		if want := generate(t, s, alone, randomPrompt(100)); !sameTokens(results[i:i+1], want) || results[i].Seed != alone.Seeds[0] {
 			t.Errorf("sample %d is %v, but its seed alone gives %v", i, results[i], want)
 		}
@@ -124,7 +124,7 @@ func TestBatchesKeepToTheCacheBudget(t *testing.T) {
 	want := generate(t, newSampler(t, m, nil), seeded(5), prompts...)
 	for budget, wantPages := range map[int]int{0: 2, 3 * 64: 6} {
 		s := newSampler(t, m, nil)
-		s.cacheBudget = s.cache.Bytes(budget)
+		s.scheduler.CacheBytes = s.cache.Bytes(budget)
 		got := generate(t, s, seeded(5), prompts...)
 		if pages := s.cache.Stats().ReservedPages; !sameTokens(got, want) || pages != wantPages {
 			t.Errorf("a budget of %d tokens: same tokens %v, %d pages", budget, sameTokens(got, want), pages)
@@ -208,7 +208,7 @@ func TestAnInterruptedCallKeepsItsResultsAndTheSampler(t *testing.T) {
 			t.Errorf("after %v: %v, want %v", wantErr, again, want)
 		}
 	}
-	if s.keep(nil); s.cache.Stats().Pages != 0 {
+	if s.forget(); s.cache.Stats().Pages != 0 {
 		t.Errorf("pages leaked: %+v", s.cache.Stats())
 	}
 }

@@ -8,7 +8,6 @@ import (
 
 	"gorgonia.org/tensor"
 
-	"github.com/minigpt-go/minigpt/inference/internal/kvcache"
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/internal/compute/sampling"
 )
@@ -24,14 +23,13 @@ func (o *Options) choice(seed uint64) backend.Choice {
 // needsHost reports whether the options ask for more than a device's sampler does.
 func (o *Options) needsHost() bool {
 	defaults := DefaultOptions()
-	return o.Adjust != nil || o.Choose != nil || slices.ContainsFunc(sampling.Options, func(option sampling.Option) bool {
+	return o.Adjust != nil || o.Choose != nil || o.TopLogProbs > 0 && o.LogProbs || slices.ContainsFunc(sampling.Options, func(option sampling.Option) bool {
 		return !option.OnDevice && !reflect.DeepEqual(option.Get(o), option.Get(&defaults))
 	})
 }
 
-// chooser draws tokens: on the device if it can, and else on the host.
+// chooser draws tokens on the host, which has the arithmetic of every option.
 type chooser struct {
-	device     backend.Chooser // nil on the CPU
 	vocabulary *vocabulary
 	scratch    sampling.Scratch
 	// working is a copy of one row, and view shows it to Options.Adjust and Options.Choose.
@@ -39,57 +37,42 @@ type chooser struct {
 	view    *tensor.Dense
 }
 
-// choose gives each row its next token from output. onDevice says that their choices
-// went to the device with the tokens.
-func (c *chooser) choose(output kvcache.Output, rows []*row, o *Options, onDevice bool) error {
-	if onDevice {
-		chosen, err := c.device.Chosen()
-		for i, answer := range chosen {
-			rows[i].token, rows[i].logProb = answer.Token, float64(answer.LogProb)
-		}
-		// After a failed draw, the host's own attempt says what is wrong with the logits.
-		if !slices.ContainsFunc(chosen, func(answer backend.Chosen) bool { return answer.Token < 0 }) {
-			return err
-		}
-	}
-	return output.EachRow(func(i int, logits []float32) error {
-		if err := c.chooseRow(logits, rows[i], o); err != nil {
-			return fmt.Errorf("choosing token %d of sequence %d: %w", rows[i].length()+1, rows[i].index+1, err)
-		}
-		return nil
-	})
-}
-
-// chooseRow is the draw on the host, which has the arithmetic of every option.
-func (c *chooser) chooseRow(raw []float32, r *row, o *Options) (err error) {
-	logits, ch := raw, &r.choice
+func (c *chooser) choose(raw []float32, r *row) (d drawn, err error) {
+	logits, ch, o := raw, &r.choice, r.call.options
 	if ch.WantLogProb || o.Adjust != nil || o.Choose != nil {
 		logits = c.copyRow(raw)
 	}
 	c.vocabulary.maskUnused(logits)
 	c.scratch.Penalize(logits, r.penalised.ids, ch.Penalty)
+	for id, count := range r.counts {
+		logits[id] -= float32(o.PresencePenalty + float64(count)*o.FrequencyPenalty)
+	}
+	for id, bias := range o.LogitBias {
+		logits[id] += float32(bias)
+	}
 	step := Step{Index: r.index, TokenIDs: slices.Clip(r.tokens), Logits: c.view, Random: sampling.Random(ch.Seed, uint64(r.length()))}
 	if o.Adjust != nil {
 		if err := o.Adjust(step); err != nil {
-			return err
+			return d, err
 		}
 		c.vocabulary.maskUnused(logits)
 	}
 	if o.Choose != nil {
-		r.token, err = o.Choose(step)
+		d.token, err = o.Choose(step)
 	} else {
-		r.token, err = c.scratch.FromLogits(logits, ch.Temperature, sampling.Filter{TopK: int(ch.TopK), TopP: ch.TopP, MinP: ch.MinP}, step.Random)
+		d.token, err = c.scratch.FromLogits(logits, ch.Temperature, sampling.Filter{TopK: int(ch.TopK), TopP: ch.TopP, MinP: ch.MinP}, step.Random)
 	}
 	if err != nil {
-		return err
+		return d, err
 	}
-	if _, ok := c.vocabulary.text(r.token); !ok {
-		return fmt.Errorf("Options.Choose returned %d, which is not the id of a token", r.token)
+	if _, ok := c.vocabulary.text(d.token); !ok {
+		return d, fmt.Errorf("Options.Choose returned %d, which is not the id of a token", d.token)
 	}
 	if ch.WantLogProb {
-		r.logProb = float64(raw[r.token]) - sampling.LogSumExp(raw)
+		total := sampling.LogSumExp(raw)
+		d.logProb, d.top = float64(raw[d.token])-total, c.vocabulary.likeliest(raw, total, o.TopLogProbs)
 	}
-	return nil
+	return d, nil
 }
 
 func (c *chooser) copyRow(raw []float32) []float32 {

@@ -40,7 +40,7 @@ func TestPenalisedIDsAreListedOnce(t *testing.T) {
 
 func TestSamplesShareALongPrompt(t *testing.T) {
 	s, prompt := newSampler(t, seededModel(16), nil), make([]int32, 1<<20)
-	if s.chooser.device != nil {
+	if s.scheduler.Chooser != nil {
 		t.Skip("a device's draw takes each whole sequence")
 	}
 	o := seeded(2)

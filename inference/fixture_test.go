@@ -86,7 +86,7 @@ func randomPrompt(length int) []int32 {
 
 // coldLogits evaluates tokens alone, with nothing cached.
 func coldLogits(t *testing.T, s *Sampler, tokens []int32) []float32 {
-	s.keep(nil)
+	s.forget()
 	return must(s.Logits(t.Context(), [][]int32{tokens})).Float32s()
 }
 
@@ -105,3 +105,6 @@ func evaluatedBy(s *Sampler, work func()) int {
 	work()
 	return s.cache.Stats().Tokens - before
 }
+
+// forget empties the prefix cache.
+func (s *Sampler) forget() { s.scheduler.Trim(-1, 0) }

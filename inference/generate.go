@@ -1,9 +1,10 @@
 // Package inference generates from a model through a paged KV cache.
 //
 // [Generate] continues text in one call. The central type, [Sampler], works on
-// token ids and keeps its cache and random state between calls. A call takes up
-// to a million sequences and runs them in batches of at most 64, fewer when
-// their cache would take over a quarter of the device's memory.
+// token ids and keeps its cache and random state between calls, and an [Engine]
+// does so for many goroutines at once. A call takes up to a million sequences and
+// runs at most 64 at a time, fewer when their cache would take over a quarter of
+// the device's memory.
 package inference
 
 import (
@@ -41,12 +42,24 @@ type Result struct {
 	// LogProbs, if asked for, has each new token's natural log probability in the
 	// model's own distribution, before any penalty, temperature or filter.
 	LogProbs []float64
+	// PromptLogProbs has the same for the prompt's last tokens, as Options.PromptLogProbs asks.
+	PromptLogProbs []float64
+	// TopLogProbs and PromptTopLogProbs have the likeliest tokens at each of those places.
+	TopLogProbs, PromptTopLogProbs [][]TokenLogProb
+	// CachedTokens is how many of the prompt's tokens needed no evaluation.
+	CachedTokens int
 	// Text is the exact bytes of the new tokens, up to any stop string (but see
 	// Options.IsReply). It is empty without a tokenizer.
 	Text         string
 	FinishReason FinishReason
 	// Seed, given for a single sample, draws this sequence again.
 	Seed uint64
+}
+
+// TokenLogProb is a token and its natural log probability.
+type TokenLogProb struct {
+	ID      int32
+	LogProb float64
 }
 
 // Chunk is the progress of one sequence.

@@ -47,7 +47,7 @@ func (h *healSearch) run(ctx context.Context, unstable string) (healBeam, error)
 	s := h.sampler
 	h.start = OverflowShift.windowStart(len(h.prompt), s.context)
 	root := s.resume(h.prompt[h.start : len(h.prompt)-1])
-	s.keep([]*kvcache.Sequence{root.Fork()})
+	s.scheduler.Keep(root.Fork())
 	h.open = []healBeam{{rest: unstable, sequence: root}}
 	h.best = healBeam{logProb: math.Inf(-1), sequence: s.cache.NewSequence()}
 	defer func() {
@@ -64,7 +64,7 @@ func (h *healSearch) run(ctx context.Context, unstable string) (healBeam, error)
 	if h.best.tokens == nil {
 		return healBeam{}, fmt.Errorf("the search found no tokens that spell %q; remove any character that the vocabulary lacks", unstable)
 	}
-	s.keep([]*kvcache.Sequence{h.best.sequence.Fork()})
+	s.scheduler.Keep(h.best.sequence.Fork())
 	return h.best, nil
 }
 
@@ -72,7 +72,7 @@ func (h *healSearch) run(ctx context.Context, unstable string) (healBeam, error)
 func (h *healSearch) score(ctx context.Context) ([]healCandidate, error) {
 	s, depth := h.sampler, len(h.open[0].tokens)
 	// A beam has its own copy of the page where the prompt ends, and of those after it.
-	if n := int64(len(h.open)); n > 1 && n*s.cache.Bytes(min(depth+backend.PageTokens, s.context)) > s.cacheBudget {
+	if n := int64(len(h.open)); n > 1 && n*s.cache.Bytes(min(depth+backend.PageTokens, s.context)) > s.scheduler.CacheBytes {
 		return nil, fmt.Errorf("%d open beams would take over a quarter of the device's memory; use fewer beams", n)
 	}
 	if err := h.moveWindow(ctx, OverflowShift.windowStart(len(h.prompt)+depth, s.context)); err != nil {

@@ -152,7 +152,7 @@ func TestAVeryWideBeamEqualsBruteForce(t *testing.T) {
 					t.Errorf("%d tokens and %d more lost %d", length, len(want), got.PromptTokensCut)
 				}
 			}
-			if s.keep(nil); s.cache.Stats().Pages != 0 {
+			if s.forget(); s.cache.Stats().Pages != 0 {
 				t.Errorf("pages leaked: %+v", s.cache.Stats())
 			}
 		})
@@ -193,7 +193,7 @@ func TestHealSharesTheCacheAndBatchesItsBeams(t *testing.T) {
 	if s.Usage().PrefillTokens != 1 {
 		t.Errorf("generating evaluated %d tokens of the healed prompt", s.Usage().PrefillTokens)
 	}
-	s.keep(nil)
+	s.forget()
 	if want := generate(t, s, seeded(5), slices.Concat(stable, healed.TokenIDs)); !sameTokens(got, want) {
 		t.Errorf("got %v, and %v with nothing cached", got, want)
 	}
@@ -265,10 +265,10 @@ func TestHealRefusesBadInputAndStaysUsable(t *testing.T) {
 	refuses(s, 'x', "aqa", options, "vocabulary lacks")
 	refuses(newSampler(t, m, nil), 'x', "a", options, "tokenizer")
 	refuses(newSampler(t, bigramModel(t, map[int32]map[int32]float64{'x': {'a': math.NaN()}}), tok), 'x', "a", options, "not finite")
-	budget := s.cacheBudget
-	s.cacheBudget = 1
+	budget := s.scheduler.CacheBytes
+	s.scheduler.CacheBytes = 1
 	refuses(s, 'x', "abababab", options, "fewer beams")
-	s.cacheBudget = budget
+	s.scheduler.CacheBytes = budget
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	if _, err := s.Heal(ctx, []int32{'x'}, "abab", options); !errors.Is(err, context.Canceled) {
@@ -277,7 +277,7 @@ func TestHealRefusesBadInputAndStaysUsable(t *testing.T) {
 	if got := healWith(t, s, []int32{'x'}, "abab", 8); !slices.Equal(got.TokenIDs, want.TokenIDs) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
-	if s.keep(nil); s.cache.Stats().Pages != 0 {
+	if s.forget(); s.cache.Stats().Pages != 0 {
 		t.Errorf("pages leaked: %+v", s.cache.Stats())
 	}
 }

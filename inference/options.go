@@ -3,6 +3,7 @@ package inference
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"gorgonia.org/tensor"
@@ -46,6 +47,11 @@ type Options struct {
 	// RepetitionPenalty divides the positive logits, and multiplies the negative
 	// ones, of ids already in the sequence; 1 changes nothing.
 	RepetitionPenalty float64
+	// PresencePenalty is taken from the logit of each id among the new tokens, and
+	// FrequencyPenalty once for each time that it is. Both are from -2 to 2.
+	PresencePenalty, FrequencyPenalty float64
+	// LogitBias adds from -100 to 100 to the logits of some ids.
+	LogitBias map[int32]float64
 
 	// Samples is the number of sequences for each prompt. They share its evaluation.
 	Samples int
@@ -62,6 +68,11 @@ type Options struct {
 	NoCache bool
 	// LogProbs fills Result.LogProbs, for a pass over the vocabulary per token.
 	LogProbs bool
+	// PromptLogProbs is how many of the prompt's last tokens to score. The first never is.
+	// The prompt must fit in the context, and those tokens cannot come from the cache.
+	PromptLogProbs int
+	// TopLogProbs, up to 20, is how many of the likeliest tokens come with each log probability.
+	TopLogProbs int
 
 	// IsReply, if set, says which prompts, by index, are chats. The text of a reply, like
 	// that after an empty prompt, lacks the space that a SentencePiece tokenizer puts before
@@ -85,7 +96,7 @@ type Step struct {
 	Index int
 	// TokenIDs is the prompt and the new tokens so far. It must not be changed.
 	TokenIDs []int32
-	// Logits is a float32 vector over the vocabulary, after the repetition penalty.
+	// Logits is a float32 vector over the vocabulary, after the penalties and the bias.
 	// -Inf masks a token.
 	Logits *tensor.Dense
 	// Random is uniform, and depends only on the seed and the position.
@@ -128,7 +139,14 @@ func (o Options) Validate() error {
 			return badOption("%v", err)
 		}
 	}
+	for id, bias := range o.LogitBias {
+		if id < 0 || !(math.Abs(bias) <= 100) {
+			return badOption("a logit bias must be from -100 to 100, for an id of 0 or more, not %v for %d", bias, id)
+		}
+	}
 	switch {
+	case o.TopLogProbs < 0 || o.TopLogProbs > 20 || o.PromptLogProbs < 0:
+		return badOption("TopLogProbs must be from 0 to 20 and PromptLogProbs 0 or more, not %d and %d", o.TopLogProbs, o.PromptLogProbs)
 	case slices.Contains(o.Stop, ""):
 		return badOption("a stop string must not be empty")
 	case o.Overflow != OverflowSlide && o.Overflow != OverflowShift && o.Overflow != OverflowStop:

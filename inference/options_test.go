@@ -13,7 +13,7 @@ import (
 
 // A field without a row would have no flag and no range, and a GPU would ignore it.
 func TestEveryOptionIsDeclared(t *testing.T) {
-	declared, stored := []string{"LogProbs", "IsReply", "Stream", "Adjust", "Choose"}, []string{}
+	declared, stored := []string{"LogProbs", "PromptLogProbs", "TopLogProbs", "IsReply", "Stream", "Adjust", "Choose"}, []string{}
 	for _, option := range sampling.Options {
 		if declared = append(declared, option.Field); option.Key != "" {
 			stored = append(stored, option.Field)
@@ -41,7 +41,7 @@ func TestAnOptionThatTheDeviceLacksIsDrawnOnTheHost(t *testing.T) {
 	s, o := newSampler(t, seededModel(16), nil), seeded(8)
 	o.MinP = 0.5
 	want := generate(t, s, o, randomPrompt(3))
-	s.chooser.device = tellingDevice{}
+	s.scheduler.Chooser = tellingDevice{}
 	if _, err := s.Generate(t.Context(), [][]int32{{1}}, o); !errors.Is(err, errOnDevice) {
 		t.Errorf("an option that the device has gave %v", err)
 	}

@@ -1,6 +1,7 @@
 package inference
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/minigpt-go/minigpt/inference/internal/kvcache"
+	"github.com/minigpt-go/minigpt/inference/internal/scheduler"
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/internal/compute/engine"
 	"github.com/minigpt-go/minigpt/internal/compute/graph"
@@ -20,31 +22,33 @@ import (
 	"github.com/minigpt-go/minigpt/tokenizer"
 )
 
-// fallbackCacheBudget serves a device that does not know its memory.
-const fallbackCacheBudget = 2 << 30
+const (
+	// fallbackCacheBudget serves a device that does not know its memory.
+	fallbackCacheBudget = 2 << 30
+	// keptBytes is how far a Sampler's cache grows for the sake of earlier sequences.
+	keptBytes = 256 << 20
+)
 
 var errZeroSampler = errors.New("the Sampler is empty; get one from NewSampler")
 
-// Sampler generates from one model on one device. It keeps the cache of its last
-// batch, so a prompt that shares a prefix with one of those sequences pays only
-// for the rest. One goroutine uses it at a time, and the model's weights must not
-// change while it is open.
+// Sampler generates from one model on one device. It keeps the cache of earlier
+// sequences, within 256 MiB or the most that it has needed at once, so a prompt that
+// shares a prefix with one of them pays only for the rest. One goroutine uses it at a
+// time, and the model's weights must not change while it is open.
 type Sampler struct {
 	decoder    *engine.Decoder
 	cache      *kvcache.Cache
 	vocabulary *vocabulary
 	chooser    chooser
 	context    int
-	// cacheBudget bounds the bytes of a batch of more than one sequence.
-	cacheBudget int64
-	// kept are the sequences of the last batch.
-	kept []*kvcache.Sequence
+	scheduler  *scheduler.Scheduler
 	// healIndex is built by the first call that heals.
 	healIndex prefixIndex
 
-	streamSeed, streamPosition uint64
-	usage                      Usage
-	running, closed            bool
+	streamSeed, streamPosition    uint64
+	usage                         Usage
+	cachedTokens, generatedTokens int64 // over all calls
+	running, closed               bool
 }
 
 // Usage is the work of one call, and the time that it took outside Options.Stream.
@@ -73,18 +77,18 @@ func NewSampler(m *model.Model, tok *tokenizer.Tokenizer, device *kernels.Device
 		return nil, err
 	}
 	s := &Sampler{
-		decoder:     decoder,
-		cache:       kvcache.New(decoder, network.Vocabulary, network.Context),
-		vocabulary:  newVocabulary(m.Config(), tok),
-		context:     network.Context,
-		cacheBudget: fallbackCacheBudget,
-		streamSeed:  rand.Uint64(),
+		decoder:    decoder,
+		cache:      kvcache.New(decoder, network.Vocabulary, network.Context),
+		vocabulary: newVocabulary(m.Config(), tok),
+		context:    network.Context,
+		streamSeed: rand.Uint64(),
 	}
-	s.chooser.vocabulary, s.chooser.device = s.vocabulary, decoder.Chooser()
+	s.chooser.vocabulary = s.vocabulary
 	s.cache.Mask(s.vocabulary.unused)
-	if memory := backend.Of(device).Info().MemoryBytes; memory > 0 {
-		s.cacheBudget = memory / 4
-	}
+	s.scheduler = scheduler.New(s.cache, decoder.Chooser(), scheduler.Limits{
+		Parallel: engine.MaxLogitRows, Chunk: engine.MaxRows,
+		KeepBytes: keptBytes, CacheBytes: cmp.Or(backend.Of(device).Info().MemoryBytes/4, fallbackCacheBudget),
+	})
 	return s, nil
 }
 
@@ -113,26 +117,16 @@ func (s *Sampler) generate(ctx context.Context, prompts [][]int32, completions [
 		return nil, err
 	}
 	defer s.end()
-	results, err := s.emptyResults(prompts, options)
+	c, err := s.newCall(prompts, &options)
 	if err != nil {
 		return nil, err
 	}
-	for first := 0; first < len(results); {
-		b := s.nextBatch(results, first, &options)
-		for _, r := range b.rows {
-			if completions != nil && r.text.add(completions[r.index/options.Samples]) {
-				if err := b.report(r, FinishStop); err != nil {
-					return results, err
-				}
-			}
-		}
-		b.dropFinished()
-		if err := b.run(ctx); err != nil {
-			return results, err
-		}
-		first += b.size
+	defer c.fail(nil) // a callback may panic
+	c.completions = completions
+	for calls := []*call{c}; !c.finished(); {
+		s.step(ctx, calls)
 	}
-	return results, nil
+	return c.results, c.err
 }
 
 // Sample is Generate for callers that want only ids: it returns each prompt
@@ -227,8 +221,16 @@ func (s *Sampler) emptyResults(prompts [][]int32, o Options) ([]Result, error) {
 	if err != nil {
 		return nil, err
 	}
+	for id := range o.LogitBias {
+		if !s.vocabulary.contains(id) {
+			return nil, badOption("there is a logit bias for the id %d, but the model's are from 0 to %d", id, s.vocabulary.size-1)
+		}
+	}
 	results := make([]Result, 0, len(prompts)*o.Samples)
 	for i, prompt := range prompts {
+		if o.PromptLogProbs > 0 && len(prompt) > s.context {
+			return nil, badOption("prompt %d has %d tokens, and to be scored must fit the context's %d", i+1, len(prompt), s.context)
+		}
 		result := Result{PromptTokenIDs: prompt, PromptTokensCut: o.Overflow.windowStart(len(prompt), s.context)}
 		if len(o.Seeds) > 0 {
 			result.Seed = o.Seeds[i%len(o.Seeds)]
@@ -243,23 +245,9 @@ func (s *Sampler) emptyResults(prompts [][]int32, o Options) ([]Result, error) {
 	return results, nil
 }
 
-// resume returns a new sequence that holds as much of tokens as any kept one does.
+// resume starts a search, which takes its pages without the scheduler.
 func (s *Sampler) resume(tokens []int32) *kvcache.Sequence {
-	best, length := s.cache.NewSequence(), 0
-	for _, sequence := range s.kept {
-		if common := sequence.CommonPrefix(tokens); common > length {
-			best, length = sequence, common
-		}
-	}
-	fork := best.Fork()
-	fork.Rewind(length)
-	return fork
-}
-
-// keep replaces the kept sequences.
-func (s *Sampler) keep(sequences []*kvcache.Sequence) {
-	for _, sequence := range s.kept {
-		sequence.Release()
-	}
-	s.kept = sequences
+	sequence := s.scheduler.Resume(tokens)
+	s.scheduler.Trim(s.scheduler.KeepBytes, 1)
+	return sequence
 }

@@ -58,7 +58,7 @@ func (t *treeSearch) run(ctx context.Context) error {
 	t.floor = math.Inf(-1)
 	t.root = &treePath{node: t.tree.Root, sequence: s.resume(prompt[:len(prompt)-1])}
 	t.root.node.FinishReason = t.limitReached(0)
-	s.keep([]*kvcache.Sequence{t.root.sequence})
+	defer s.scheduler.Keep(t.root.sequence)
 	defer func() {
 		for _, p := range t.paths {
 			t.release(p)
@@ -90,7 +90,9 @@ func (t *treeSearch) run(ctx context.Context) error {
 	return nil
 }
 
-func (t *treeSearch) cacheBudget() int64 { return min(t.sampler.cacheBudget, maxTreeCacheBytes) }
+func (t *treeSearch) cacheBudget() int64 {
+	return min(t.sampler.scheduler.CacheBytes, maxTreeCacheBytes)
+}
 
 // nextBatch is the likeliest open nodes: as many as the logit rows allow and as would
 // fit in the cache's budget if they shared nothing but the prompt, and at least one.

@@ -155,7 +155,7 @@ func TestTreeWithATinyThresholdStaysWithinItsBudgets(t *testing.T) {
 	prompt, o := randomPrompt(30), TreeOptions{Threshold: 0.0001, Temperature: 0.5, MaxTokens: 100, MaxNodes: 600}
 	free, tight := newSampler(t, seededModel(256), nil), newSampler(t, seededModel(256), nil)
 	const pages = 20
-	tight.cacheBudget = pages * tight.cache.Bytes(1)
+	tight.scheduler.CacheBytes = pages * tight.cache.Bytes(1)
 	want, got := growTree(t, free, prompt, o), growTree(t, tight, prompt, o)
 	if !sameSubtree(got.Root, want.Root) || got.Nodes != o.MaxNodes || !got.Truncated {
 		t.Errorf("short of memory, the tree differs or has %d nodes", got.Nodes)

@@ -85,3 +85,26 @@ func (v *vocabulary) prepare(prompts [][]int32) ([][]int32, error) {
 	}
 	return prepared, nil
 }
+
+// likeliest returns up to count tokens, the lower id first among equals. total is the logits' LogSumExp.
+func (v *vocabulary) likeliest(logits []float32, total float64, count int) []TokenLogProb {
+	if count == 0 {
+		return nil
+	}
+	top, floor := make([]TokenLogProb, 0, count+1), sampling.Masked
+	for id, logit := range logits {
+		if !(logit > floor) {
+			continue
+		}
+		if _, ok := v.text(int32(id)); ok {
+			at, logProb := len(top), float64(logit)-total
+			for at > 0 && top[at-1].LogProb < logProb {
+				at--
+			}
+			if top = slices.Insert(top, at, TokenLogProb{int32(id), logProb})[:min(len(top)+1, count)]; len(top) == count {
+				floor = logits[top[count-1].ID]
+			}
+		}
+	}
+	return top
+}

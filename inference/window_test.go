@@ -24,7 +24,7 @@ func eachWindowed(t *testing.T, tok *tokenizer.Tokenizer, test func(t *testing.T
 			m := must(testmodel.Seeded(config, 1))
 			warm := newSampler(t, m, tok)
 			test(t, warm, newSampler(t, m, nil))
-			if warm.keep(nil); warm.cache.Stats().Pages != 0 {
+			if warm.forget(); warm.cache.Stats().Pages != 0 {
 				t.Errorf("pages leaked: %+v", warm.cache.Stats())
 			}
 		})
@@ -53,7 +53,7 @@ func TestPrefixesAreReusedOnlyWhileTheirWindowIsThere(t *testing.T) {
 	eachWindowed(t, nil, func(t *testing.T, s, cold *Sampler) {
 		text := randomPrompt(1500)
 		for _, step := range []struct{ length, evaluated int }{
-			{700, 700}, {700, 1}, {669, 1}, {1500, 831}, {1469, 1}, {900, 900}, {60, 60}, {3, 1},
+			{700, 700}, {700, 1}, {669, 1}, {1500, 800}, {1469, 1}, {900, 200}, {60, 60}, {3, 1},
 		} {
 			got := must(s.Logits(t.Context(), [][]int32{text[:step.length]})).Float32s()
 			if same := sameLogits(got, coldLogits(t, cold, text[:step.length])); !same || s.Usage().PrefillTokens != step.evaluated {
@@ -76,7 +76,7 @@ func TestTreesGrowPastTheWindow(t *testing.T) {
 	eachWindowed(t, nil, func(t *testing.T, s, cold *Sampler) {
 		prompt, o := randomPrompt(130), DefaultTreeOptions()
 		o.MaxTokens, o.MaxNodes, o.Threshold, o.Temperature = 120, 500, 0.3, 0.02
-		for _, s.cacheBudget = range []int64{1 << 30, s.cache.Bytes(1)} {
+		for _, s.scheduler.CacheBytes = range []int64{1 << 30, s.cache.Bytes(1)} {
 			deepest := 0
 			var visit func(node *TreeNode, tokens []int32)
 			visit = func(node *TreeNode, tokens []int32) {

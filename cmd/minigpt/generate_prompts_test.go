@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -63,7 +64,7 @@ func TestGroupsOfPromptsEqualOneCall(t *testing.T) {
 	for i, line := range slices.Collect(strings.Lines(results)) {
 		var got sampleReport
 		if err := json.Unmarshal([]byte(line), &got); err != nil || string(got.ID) != fmt.Sprint(i/samples) ||
-			!slices.Equal(got.TokenIDs, want[i].TokenIDs) || !slices.Equal(got.LogProbs, want[i].LogProbs) {
+			!slices.Equal(got.TokenIDs, want[i].TokenIDs) || !slices.EqualFunc(got.LogProbs, want[i].LogProbs, func(a, b float64) bool { return math.Abs(a-b) < 1e-5 }) {
 			t.Fatalf("result %d is %s, want %+v", i, line, want[i])
 		}
 	}

@@ -31,6 +31,8 @@ func (f *samplingFlags) register(cmd *cobra.Command) {
 			flags.BoolVarP(value, o.Name, o.Shorthand, *value, o.Help)
 		case *[]string:
 			flags.StringArrayVarP(value, o.Name, o.Shorthand, *value, o.Help)
+		case *map[int32]float64:
+			flags.VarP((*sampling.Biases)(value), o.Name, o.Shorthand, o.Help)
 		case *inference.Overflow:
 			flags.StringVarP((*string)(value), o.Name, o.Shorthand, string(*value), o.Help)
 		case *[]uint64: // one seed serves all prompts

@@ -17,6 +17,7 @@ type Decoder interface {
 	WindowPages() backend.PageStore
 	Run(*backend.Call) error
 	Logits(rows int) ([]float32, error)
+	LogitRow(row int) ([]float32, error)
 }
 
 // Stats counts a cache's work so far.
@@ -69,6 +70,25 @@ func (c *Cache) BytesInUse() int64 {
 	return c.full.bytes(c.full.inUse()) + c.windowed.bytes(c.windowed.inUse())
 }
 
+// ReservedBytes is the memory of all pages, in use or free.
+func (c *Cache) ReservedBytes() int64 {
+	return c.full.bytes(len(c.full.references)) + c.windowed.bytes(len(c.windowed.references))
+}
+
+// Growth is the most that evaluating these inputs adds to ReservedBytes.
+func (c *Cache) Growth(inputs []Input) int64 {
+	full, windowed := -len(c.full.free), -len(c.windowed.free)
+	for _, in := range inputs {
+		s := in.Sequence
+		full += c.full.needed(s.pages, s.Len(), len(in.Tokens))
+		windowed += c.windowed.needed(s.windowPages, s.Len(), len(in.Tokens))
+	}
+	return c.full.bytes(max(full, 0)) + c.windowed.bytes(max(windowed, 0))
+}
+
+// Window is that of the layers that slide, or 0.
+func (c *Cache) Window() int { return c.windowed.shape.Window }
+
 // Sequence is a run of evaluated tokens from position 0. [Cache.Forward] extends
 // it. It holds its pages until it is rewound or released.
 type Sequence struct {
@@ -87,14 +107,20 @@ func (c *Cache) NewSequence() *Sequence { return &Sequence{cache: c} }
 // Len is the number of tokens.
 func (s *Sequence) Len() int { return len(s.tokens) }
 
+// Tokens must not be changed.
+func (s *Sequence) Tokens() []int32 { return s.tokens }
+
 // CommonPrefix is the number of leading tokens that s shares with tokens, or 0 if it
 // could not be rewound to there.
-func (s *Sequence) CommonPrefix(tokens []int32) int {
+func (s *Sequence) CommonPrefix(tokens []int32) int { return s.reachable(Shared(s.tokens, tokens)) }
+
+// Shared is the number of leading tokens that a and b have in common.
+func Shared(a, b []int32) int {
 	n := 0
-	for n < len(s.tokens) && n < len(tokens) && s.tokens[n] == tokens[n] {
+	for n < len(a) && n < len(b) && a[n] == b[n] {
 		n++
 	}
-	return s.reachable(n)
+	return n
 }
 
 // reachable is length, unless the window of the token after that many has lost a page.

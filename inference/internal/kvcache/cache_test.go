@@ -72,6 +72,8 @@ func (s *hashStore) Free() {}
 
 func (d *hashDecoder) Logits(rows int) ([]float32, error) { return d.logits[:rows], d.failure() }
 
+func (d *hashDecoder) LogitRow(row int) ([]float32, error) { return d.logits[row:][:1], d.failure() }
+
 func (s *hashStore) Reserve(count int) error {
 	err := s.failure()
 	for err == nil && len(s.pages) < count {

@@ -38,6 +38,9 @@ func (o Output) EachRow(use func(i int, logits []float32) error) error {
 	return err
 }
 
+// Logits fetches one row, which the caller may change.
+func (o Output) Logits(i int) ([]float32, error) { return o.decoder.LogitRow(i) }
+
 // Mask names the ids that no Choice may draw.
 func (c *Cache) Mask(ids []int32) { c.call.Masked = ids }
 

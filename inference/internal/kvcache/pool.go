@@ -79,21 +79,31 @@ func (p *pool) cut(pages []int32, length int) []int32 {
 	return pages[:keep]
 }
 
+// sharesLast reports whether the page that the next token goes in is another sequence's too.
+func (p *pool) sharesLast(pages []int32, length int) bool {
+	return length%backend.PageTokens != 0 && p.references[pages[len(pages)-1]] > 1
+}
+
+// needed is the number of free pages that extend takes.
+func (p *pool) needed(pages []int32, length, count int) (needed int) {
+	if p.store == nil {
+		return 0
+	}
+	if needed = backend.PagesFor(length+count) - len(pages); p.sharesLast(pages, length) {
+		needed++
+	}
+	return needed
+}
+
 // extend gives a sequence of that length pages of its own for count more tokens.
 func (p *pool) extend(pages []int32, length, count int) ([]int32, error) {
 	if p.store == nil {
 		return pages, nil
 	}
-	last := len(pages) - 1
-	shared := length%backend.PageTokens != 0 && p.references[pages[last]] > 1
-	needed := backend.PagesFor(length+count) - len(pages)
-	if shared {
-		needed++
-	}
-	if err := p.reserve(needed); err != nil {
+	if err := p.reserve(p.needed(pages, length, count)); err != nil {
 		return pages, err
 	}
-	if shared {
+	if last := len(pages) - 1; p.sharesLast(pages, length) {
 		own := p.take()
 		if err := p.store.Copy(own, pages[last]); err != nil {
 			p.drop(own)

@@ -104,9 +104,15 @@ func (d *Decoder) Chooser() backend.Chooser {
 
 // Logits returns the first rows of the last Run's logits, end to end. The caller
 // may change them, and may keep them until the next Run.
-func (d *Decoder) Logits(rows int) ([]float32, error) {
+func (d *Decoder) Logits(rows int) ([]float32, error) { return d.logitRows(0, rows) }
+
+// LogitRow is Logits for one row, which lasts only until the next is asked for.
+func (d *Decoder) LogitRow(row int) ([]float32, error) { return d.logitRows(row, 1) }
+
+func (d *Decoder) logitRows(first, rows int) ([]float32, error) {
 	output := d.forward.output
 	count := rows * output.Cols
+	output.Offset += 4 * first * output.Cols
 	if host, ok := output.Buffer.(backend.HostBuffer); ok {
 		return dtype.View[float32](host.Bytes()[output.Offset:][:4*count]), nil
 	}

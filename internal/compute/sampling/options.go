@@ -2,8 +2,12 @@ package sampling
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"reflect"
+	"slices"
+	"strconv"
+	"strings"
 )
 
 // MaxSequences bounds the results of one call: prompts times samples.
@@ -53,6 +57,17 @@ var Options = []Option{{
 	Name: "repetition-penalty", Field: "RepetitionPenalty", Key: "repetition_penalty", Default: 1, OnDevice: true,
 	Help: "above 1 discourages tokens already in the text",
 	Min:  1e-6, Max: 1e6, Rule: "the repetition penalty must be from 1e-6 to 1e6 (1 turns it off)",
+}, {
+	Name: "presence-penalty", Field: "PresencePenalty",
+	Help: "above 0 discourages tokens already among the new ones",
+	Min:  -2, Max: 2, Rule: "the presence penalty must be from -2 to 2",
+}, {
+	Name: "frequency-penalty", Field: "FrequencyPenalty",
+	Help: "the same, for each time that a token has come",
+	Min:  -2, Max: 2, Rule: "the frequency penalty must be from -2 to 2",
+}, {
+	Name: "logit-bias", Field: "LogitBias",
+	Help: "add to tokens' logits, as `ID=BIAS,...`, from -100 to 100",
 }, {
 	Name: "seed", Field: "Seeds", OnDevice: true,
 	Help: "seed of the first sample; sample i uses seed + i (default: random)",
@@ -108,3 +123,34 @@ func (o Option) Check(options any) error {
 	}
 	return fmt.Errorf("%s, not %v", o.Rule, o.Get(options))
 }
+
+// Biases is a logit bias as flags and settings spell it.
+type Biases map[int32]float64
+
+// Set adds pairs such as "13=-100,42=1.5".
+func (b *Biases) Set(text string) error {
+	all := Biases{}
+	maps.Copy(all, *b)
+	for _, pair := range strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' }) {
+		left, right, _ := strings.Cut(pair, "=")
+		id, err1 := strconv.ParseInt(left, 10, 32)
+		bias, err2 := strconv.ParseFloat(right, 64)
+		if err1 != nil || err2 != nil {
+			return fmt.Errorf("%.40q is not a token's id and a number, as in 13=-100", pair)
+		}
+		all[int32(id)] = bias
+	}
+	*b = all
+	return nil
+}
+
+func (b *Biases) String() string {
+	var pairs []string
+	for _, id := range slices.Sorted(maps.Keys(*b)) {
+		pairs = append(pairs, fmt.Sprint(id, "=", (*b)[id]))
+	}
+	return strings.Join(pairs, ",")
+}
+
+// Type names it for flags.
+func (*Biases) Type() string { return "biases" }

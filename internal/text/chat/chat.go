@@ -64,15 +64,30 @@ func (t *Template) UsesDate() bool { return t.usesDate }
 
 // Prompt returns the ids of the messages and of the start of the assistant's reply.
 func (t *Template) Prompt(messages []Message) ([]int32, error) {
+	return t.PromptWith(messages, PromptOptions{})
+}
+
+// PromptOptions vary a prompt.
+type PromptOptions struct {
+	// Continue takes the last message for the start of the reply.
+	Continue bool
+}
+
+// PromptWith is Prompt with options.
+func (t *Template) PromptWith(messages []Message, o PromptOptions) ([]int32, error) {
 	c, err := t.begin(messages, ExampleOptions{Now: time.Now()})
 	if err != nil {
 		return nil, err
+	}
+	begun := ""
+	if last := len(messages) - 1; o.Continue {
+		c.values, begun = c.values[:last], messages[last].Content
 	}
 	text, err := c.render(c.values, true)
 	if err != nil {
 		return nil, err
 	}
-	return c.encode(c.marking, text, nil)
+	return c.encode(c.marking, text+begun, nil)
 }
 
 // conversation is checked messages, and what all renderings of them share.

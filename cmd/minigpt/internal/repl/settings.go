@@ -1,6 +1,7 @@
 package repl
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -111,6 +112,11 @@ func (o setting) parse(text string) (err error) {
 	case *[]string:
 		want = `words and quoted strings such as "\n", or "none"`
 		*value, err = parseStrings(text)
+	case *map[int32]float64:
+		want = `pairs of an id and a number such as 13=-100, or "none"`
+		if *value = nil; text != "none" {
+			err = (*sampling.Biases)(value).Set(text)
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("give %s, not %.40q", want, text)
@@ -133,6 +139,8 @@ func (o setting) String() string {
 			return "random"
 		}
 		return fmt.Sprint(**value)
+	case *map[int32]float64:
+		return cmp.Or((*sampling.Biases)(value).String(), "none")
 	case *[]string:
 		if len(*value) > 0 {
 			list := fmt.Sprintf("%q", *value)

@@ -1,0 +1,121 @@
+package inference
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+)
+
+// A call is one request for sequences. They become rows only as the scheduler has room.
+type call struct {
+	sampler *Sampler
+	options *Options
+	results []Result
+	// completions, if any, start the text of each prompt's results.
+	completions []string
+	stream      func(Chunk) error
+	// onDevice says that the device draws the tokens.
+	onDevice bool
+
+	// rows are under way, up to mostRows of them, and next is the first result that has had none.
+	rows           []*row
+	next, mostRows int
+	penalised      distinctIDs // of the prompt of the last row
+	err            error
+}
+
+func (s *Sampler) newCall(prompts [][]int32, options *Options) (*call, error) {
+	results, err := s.emptyResults(prompts, *options)
+	return &call{
+		sampler: s, options: options, results: results, stream: options.Stream, mostRows: s.scheduler.Parallel,
+		onDevice: s.scheduler.Chooser != nil && !options.needsHost(),
+	}, err
+}
+
+func (c *call) finished() bool { return c.err != nil || c.next == len(c.results) && len(c.rows) == 0 }
+
+// fail ends the call, and no other.
+func (c *call) fail(err error) {
+	for _, r := range c.rows {
+		c.sampler.scheduler.Remove(&r.Sequence)
+	}
+	c.rows, c.err = nil, cmp.Or(c.err, err)
+}
+
+func (c *call) canStart() bool {
+	return c.err == nil && c.next < len(c.results) && len(c.rows) < c.mostRows
+}
+
+// startRow gives the scheduler the next sequence, unless that needs no evaluation.
+func (c *call) startRow() {
+	r := c.newRow(c.next)
+	c.next++
+	reason := r.limitReached()
+	if r.result.PromptLogProbs != nil {
+		reason = ""
+	}
+	if c.completions != nil && r.text.add(c.completions[r.index/c.options.Samples]) {
+		reason = FinishStop
+	}
+	if reason == "" {
+		c.rows = append(c.rows, r)
+		c.sampler.scheduler.Add(&r.Sequence)
+	} else if err := r.report(reason); err != nil {
+		c.fail(err)
+	}
+}
+
+// advance takes a row on from a step that has made it ready.
+func (c *call) advance(r *row) {
+	if c.err != nil {
+		return
+	}
+	if r.Err != nil {
+		c.fail(r.Err)
+		return
+	}
+	reason := r.accept()
+	if reason == "" {
+		r.ask()
+	} else {
+		c.sampler.scheduler.Remove(&r.Sequence)
+		c.rows = slices.DeleteFunc(c.rows, func(other *row) bool { return other == r })
+	}
+	if err := r.report(reason); err != nil {
+		c.fail(err)
+	}
+}
+
+// step takes all the calls one step further. A free place goes to the one with the fewest.
+func (s *Sampler) step(ctx context.Context, calls []*call) {
+	for {
+		var neediest *call
+		for _, c := range calls {
+			if c.canStart() && (neediest == nil || len(c.rows) < len(neediest.rows)) {
+				neediest = c
+			}
+		}
+		if running, waiting := s.scheduler.Counts(); neediest == nil || running+waiting >= s.scheduler.Parallel {
+			break
+		}
+		neediest.startRow()
+	}
+
+	began := time.Now()
+	step := s.scheduler.Step(ctx)
+	took := time.Since(began)
+	prefill := took * time.Duration(step.PromptTokens) / time.Duration(max(step.Tokens, 1))
+	s.usage.PrefillTokens, s.usage.PrefillTime, s.usage.DecodeTime = s.usage.PrefillTokens+step.PromptTokens, s.usage.PrefillTime+prefill, s.usage.DecodeTime+took-prefill
+	for _, q := range step.Ready {
+		r := q.Owner.(*row)
+		before := len(r.result.TokenIDs)
+		if before == 0 {
+			s.cachedTokens += int64(r.Cached)
+		} else if r.Err == nil {
+			s.usage.DecodeTokens++
+		}
+		r.call.advance(r)
+		s.generatedTokens += int64(len(r.result.TokenIDs) - before)
+	}
+}

@@ -16,7 +16,7 @@ linters:
     - usetesting
     - wastedassign
   settings:
-    # Imports run one way: base < format < text, compute < tokenizer, model, kernels < inference, training < cmd.
+    # Imports run one way: base < format < text, compute < tokenizer, model, kernels < inference, training < server < cmd.
     # A rule's files may not import its package. Go itself lets nothing import cmd/minigpt or its internal folder.
     depguard:
       rules:
@@ -30,20 +30,23 @@ linters:
           files: ["${config-path}/internal/{base,format,text}/**", "!$test"]
           deny: [{pkg: github.com/minigpt-go/minigpt/internal/compute, desc: it is not a lower layer}]
         tokenizer:
-          files: ["${config-path}/{internal,model,kernels}/**", "!$test"]
+          files: ["${config-path}/{internal,model,kernels}/**", "!${config-path}/internal/server/**", "!$test"]
           deny: [{pkg: github.com/minigpt-go/minigpt/tokenizer, desc: it is not a lower layer}]
         model:
-          files: ["${config-path}/{internal,tokenizer,kernels}/**", "!$test"]
+          files: ["${config-path}/{internal,tokenizer,kernels}/**", "!${config-path}/internal/server/**", "!$test"]
           deny: [{pkg: github.com/minigpt-go/minigpt/model, desc: it is not a lower layer}]
         kernels:
-          files: ["${config-path}/{internal,tokenizer,model}/**", "!$test"]
+          files: ["${config-path}/{internal,tokenizer,model}/**", "!${config-path}/internal/server/**", "!$test"]
           deny: [{pkg: github.com/minigpt-go/minigpt/kernels, desc: it is not a lower layer}]
         inference:
-          files: ["${config-path}/{internal,tokenizer,model,kernels,training}/**", "!$test"]
+          files: ["${config-path}/{internal,tokenizer,model,kernels,training}/**", "!${config-path}/internal/server/**", "!$test"]
           deny: [{pkg: github.com/minigpt-go/minigpt/inference, desc: it is not a lower layer}]
         training:
           files: ["${config-path}/{internal,tokenizer,model,kernels,inference}/**", "!$test"]
           deny: [{pkg: github.com/minigpt-go/minigpt/training, desc: it is not a lower layer}]
+        server:
+          files: ["${config-path}/{internal,tokenizer,model,kernels,inference,training}/**", "!$test"]
+          deny: [{pkg: github.com/minigpt-go/minigpt/internal/server, desc: it is not a lower layer}]
         testkit:
           files: [$all, "!$test"]
           deny: [{pkg: github.com/minigpt-go/minigpt/internal/testkit, desc: it is for tests}]

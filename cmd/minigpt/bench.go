@@ -53,7 +53,7 @@ no files. It takes about a minute.`,
 	}
 	device.register(cmd)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object")
-	cmd.AddCommand(newBenchGenerateCommand(s), newBenchSampleCommand(s), newBenchTokenizeCommand(s), newBenchTrainCommand(s))
+	cmd.AddCommand(newBenchGenerateCommand(s), newBenchSampleCommand(s), newBenchServeCommand(s), newBenchTokenizeCommand(s), newBenchTrainCommand(s))
 	return cmd
 }
 

@@ -9,10 +9,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"sync"
 
 	"github.com/minigpt-go/minigpt/inference"
+	"github.com/minigpt-go/minigpt/internal/server"
 	"github.com/minigpt-go/minigpt/internal/text/bpe"
 	"github.com/minigpt-go/minigpt/internal/text/chat"
 	"github.com/minigpt-go/minigpt/kernels"
@@ -27,23 +29,25 @@ type Options struct {
 	Threads int
 	// Weights is as in [model.Options].
 	Weights string
-	Engine  inference.EngineOptions
+	// Draft, if set, names a smaller model with the same tokenizer, which guesses tokens ahead.
+	Draft  string
+	Engine inference.EngineOptions
 }
 
 // A Model is weights, their tokenizer and chat template, and a device that runs them.
 type Model struct {
-	name      string
-	model     *model.Model
-	tokenizer *tokenizer.Tokenizer
-	template  func() (*chat.Template, error)
-	device    *kernels.Device
-	engine    *inference.Engine
-	close     func() error
+	name         string
+	model, draft *model.Model
+	tokenizer    *tokenizer.Tokenizer
+	template     func() (*chat.Template, error)
+	device       *kernels.Device
+	engine       *inference.Engine
+	close        func() error
 }
 
 // Open takes a path or, if there is no such path, an id that [model.Fetch] downloads. Close the result.
 func Open(ctx context.Context, name string, options Options) (_ *Model, err error) {
-	m, path := &Model{name: name}, name
+	m := &Model{name: name}
 	m.close = sync.OnceValue(m.release)
 	defer func() {
 		if err != nil {
@@ -53,22 +57,34 @@ func Open(ctx context.Context, name string, options Options) (_ *Model, err erro
 	if m.device, err = kernels.Open(kernels.Options{Name: options.Device, Threads: options.Threads}); err != nil {
 		return nil, err
 	}
-	if _, missing := os.Stat(name); missing != nil {
-		if path, err = model.Fetch(ctx, name, model.FetchOptions{}); err != nil {
-			return nil, fmt.Errorf("%w, and %w", missing, err)
+	if m.model, m.tokenizer, err = open(ctx, name, options.Weights); err != nil {
+		return nil, err
+	}
+	if options.Draft != "" {
+		if m.draft, options.Engine.DraftTokenizer, err = open(ctx, options.Draft, options.Weights); err != nil {
+			return nil, err
 		}
-	}
-	if m.tokenizer, err = tokenizer.Open(path); err != nil {
-		return nil, err
-	}
-	if m.model, err = model.Open(path, model.Options{Weights: options.Weights}); err != nil {
-		return nil, err
+		options.Engine.Draft = m.draft
 	}
 	m.template = sync.OnceValues(func() (*chat.Template, error) { return chat.Open((*bpe.Tokenizer)(m.tokenizer)) })
 	if m.engine, err = inference.NewEngine(m.model, m.tokenizer, m.device, options.Engine); err != nil {
 		return nil, err
 	}
 	return m, nil
+}
+
+func open(ctx context.Context, path, weights string) (_ *model.Model, _ *tokenizer.Tokenizer, err error) {
+	if _, missing := os.Stat(path); missing != nil {
+		if path, err = model.Fetch(ctx, path, model.FetchOptions{}); err != nil {
+			return nil, nil, fmt.Errorf("%w, and %w", missing, err)
+		}
+	}
+	tok, err := tokenizer.Open(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	m, err := model.Open(path, model.Options{Weights: weights})
+	return m, tok, err
 }
 
 // Close fails the calls under way, and frees everything.
@@ -83,8 +99,10 @@ func (m *Model) release() (err error) {
 	if m.engine != nil {
 		m.engine.Close()
 	}
-	if m.model != nil {
-		err = m.model.Close()
+	for _, opened := range []*model.Model{m.model, m.draft} {
+		if opened != nil {
+			err = errors.Join(err, opened.Close())
+		}
 	}
 	if m.device != nil {
 		err = errors.Join(err, m.device.Close())
@@ -187,4 +205,15 @@ func (m *Model) Score(ctx context.Context, prompt string, continuations ...strin
 		}
 	}
 	return scores, nil
+}
+
+// Handler answers OpenAI's API as "minigpt serve" does, batched with the Model's other calls.
+// Unless apiKey is empty, requests must bear it. The [http.Server] should have a ReadHeaderTimeout.
+func (m *Model) Handler(apiKey string) http.Handler {
+	if m.engine == nil {
+		return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			http.Error(w, errZero.Error(), http.StatusServiceUnavailable)
+		})
+	}
+	return server.New(server.Config{Name: m.name, Model: m.model, Tokenizer: m.tokenizer, Engine: m.engine, APIKey: apiKey})
 }

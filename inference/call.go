@@ -38,7 +38,7 @@ func (c *call) finished() bool { return c.err != nil || c.next == len(c.results)
 // fail ends the call, and no other.
 func (c *call) fail(err error) {
 	for _, r := range c.rows {
-		c.sampler.scheduler.Remove(&r.Sequence)
+		r.end()
 	}
 	c.rows, c.err = nil, cmp.Or(c.err, err)
 }
@@ -75,15 +75,29 @@ func (c *call) advance(r *row) {
 		c.fail(r.Err)
 		return
 	}
-	reason := r.accept()
-	if reason == "" {
-		r.ask()
-	} else {
-		c.sampler.scheduler.Remove(&r.Sequence)
-		c.rows = slices.DeleteFunc(c.rows, func(other *row) bool { return other == r })
+	s, reason := c.sampler, r.limitReached() // which it has if it was only scored
+	if len(r.result.TokenIDs) == 0 {
+		s.cachedTokens += int64(r.Cached)
 	}
-	if err := r.report(reason); err != nil {
-		c.fail(err)
+	for i := 0; i == 0 || i < len(r.drawn) && reason == ""; i++ {
+		if before := len(r.result.TokenIDs); reason == "" {
+			reason = r.accept(r.drawn[i])
+			s.usage.DecodeTokens += min(before, 1)
+			s.usage.GuessesTaken += min(i, 1)
+			s.generatedTokens += int64(len(r.result.TokenIDs) - before)
+		}
+		if reason != "" {
+			r.end()
+			c.rows = slices.DeleteFunc(c.rows, func(other *row) bool { return other == r })
+		}
+		if err := r.report(reason); err != nil {
+			c.fail(err)
+			return
+		}
+	}
+	if s.usage.Guesses += len(r.guesses); reason == "" {
+		s.readyToGuess(r)
+		r.ask()
 	}
 }
 
@@ -103,19 +117,13 @@ func (s *Sampler) step(ctx context.Context, calls []*call) {
 	}
 
 	began := time.Now()
+	s.speculate(ctx)
 	step := s.scheduler.Step(ctx)
 	took := time.Since(began)
 	prefill := took * time.Duration(step.PromptTokens) / time.Duration(max(step.Tokens, 1))
 	s.usage.PrefillTokens, s.usage.PrefillTime, s.usage.DecodeTime = s.usage.PrefillTokens+step.PromptTokens, s.usage.PrefillTime+prefill, s.usage.DecodeTime+took-prefill
 	for _, q := range step.Ready {
 		r := q.Owner.(*row)
-		before := len(r.result.TokenIDs)
-		if before == 0 {
-			s.cachedTokens += int64(r.Cached)
-		} else if r.Err == nil {
-			s.usage.DecodeTokens++
-		}
 		r.call.advance(r)
-		s.generatedTokens += int64(len(r.result.TokenIDs) - before)
 	}
 }

@@ -2,6 +2,7 @@ package inference
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"reflect"
 	"slices"
@@ -37,20 +38,28 @@ type chooser struct {
 	view    *tensor.Dense
 }
 
-func (c *chooser) choose(raw []float32, r *row) (d drawn, err error) {
-	logits, ch, o := raw, &r.choice, r.call.options
+// choose draws the token that follows that many of the row's guesses.
+func (c *chooser) choose(raw []float32, r *row, guessed int) (d drawn, err error) {
+	logits, ch, o := raw, &r.choices[guessed], r.call.options
 	if ch.WantLogProb || o.Adjust != nil || o.Choose != nil {
 		logits = c.copyRow(raw)
 	}
 	c.vocabulary.maskUnused(logits)
-	c.scratch.Penalize(logits, r.penalised.ids, ch.Penalty)
-	for id, count := range r.counts {
+	c.scratch.Penalize(logits, ch.Penalised, ch.Penalty)
+	counts := r.counts
+	if counts != nil && guessed > 0 {
+		counts = maps.Clone(counts)
+		for _, id := range r.guesses[:guessed] {
+			counts[id]++
+		}
+	}
+	for id, count := range counts {
 		logits[id] -= float32(o.PresencePenalty + float64(count)*o.FrequencyPenalty)
 	}
 	for id, bias := range o.LogitBias {
 		logits[id] += float32(bias)
 	}
-	step := Step{Index: r.index, TokenIDs: slices.Clip(r.tokens), Logits: c.view, Random: sampling.Random(ch.Seed, uint64(r.length()))}
+	step := Step{Index: r.index, TokenIDs: slices.Clip(r.tokens), Logits: c.view, Random: sampling.Random(ch.Seed, uint64(ch.Position))}
 	if o.Adjust != nil {
 		if err := o.Adjust(step); err != nil {
 			return d, err

@@ -33,6 +33,9 @@ type EngineOptions struct {
 	CacheBytes int64
 	// MaxWaiting is how many calls may wait beyond Parallel; by default any number.
 	MaxWaiting int
+	// Draft and DraftTokenizer, if set, go to [Sampler.UseDraft]. The draft's cache is beside CacheBytes.
+	Draft          *model.Model
+	DraftTokenizer *tokenizer.Tokenizer
 }
 
 // EngineStats is the state of an [Engine], and its work so far.
@@ -45,6 +48,8 @@ type EngineStats struct {
 	PromptTokens, CachedTokens, GeneratedTokens int64
 	// Preemptions counts the times that a sequence gave up its cache to older ones.
 	Preemptions int64
+	// Guesses and GuessesTaken are as in [Usage].
+	Guesses, GuessesTaken int64
 }
 
 // An Engine is a [Sampler] that many goroutines share. Their sequences join and leave one
@@ -80,6 +85,12 @@ func NewEngine(m *model.Model, tok *tokenizer.Tokenizer, device *kernels.Device,
 	s, err := NewSampler(m, tok, device)
 	if err != nil {
 		return nil, err
+	}
+	if o.Draft != nil {
+		if err := s.UseDraft(o.Draft, o.DraftTokenizer); err != nil {
+			s.Close()
+			return nil, err
+		}
 	}
 	limits := &s.scheduler.Limits
 	limits.Parallel, limits.CacheBytes = cmp.Or(o.Parallel, limits.Parallel), cmp.Or(o.CacheBytes, limits.CacheBytes)
@@ -239,6 +250,7 @@ func (e *Engine) exchange(requests []*request) (_ []*request, closed bool) {
 		Running: running, Waiting: waiting + unstarted,
 		CacheBytes: s.cache.BytesInUse(), ActiveCacheBytes: s.scheduler.ActiveBytes(), CacheLimit: s.scheduler.CacheBytes,
 		PromptTokens: int64(s.usage.PrefillTokens), CachedTokens: s.cachedTokens, GeneratedTokens: s.generatedTokens, Preemptions: s.scheduler.Preemptions,
+		Guesses: int64(s.usage.Guesses), GuessesTaken: int64(s.usage.GuessesTaken),
 	}
 	return requests, e.closed
 }

@@ -66,6 +66,9 @@ type Options struct {
 	Overflow  Overflow
 	// NoCache evaluates the whole sequence for each token, to check the cache.
 	NoCache bool
+	// Speculate makes generation faster where the next tokens can be guessed. It does
+	// nothing under NoCache, Adjust or Choose.
+	Speculate Speculation
 	// LogProbs fills Result.LogProbs, for a pass over the vocabulary per token.
 	LogProbs bool
 	// PromptLogProbs is how many of the prompt's last tokens to score. The first never is.
@@ -149,6 +152,8 @@ func (o Options) Validate() error {
 		return badOption("TopLogProbs must be from 0 to 20 and PromptLogProbs 0 or more, not %d and %d", o.TopLogProbs, o.PromptLogProbs)
 	case slices.Contains(o.Stop, ""):
 		return badOption("a stop string must not be empty")
+	case !slices.Contains([]Speculation{"", SpeculateOff, SpeculateLookup, SpeculateDraft}, o.Speculate):
+		return badOption("speculate must be lookup, draft or off, not %q", o.Speculate)
 	case o.Overflow != OverflowSlide && o.Overflow != OverflowShift && o.Overflow != OverflowStop:
 		return badOption("the overflow policy must be slide, shift or stop, not %q", o.Overflow)
 	}

@@ -23,9 +23,12 @@ type row struct {
 	penalised distinctIDs
 	counts    map[int32]int32
 	text      textStream
-	// choice asks for the next token, and drawn answers it.
-	choice backend.Choice
-	drawn  drawn
+	// guesses follow the tokens in this step. choices ask for the next token and for the one
+	// after each guess, and drawn answers them as far as the guesses were right.
+	guesses []int32
+	choices []backend.Choice
+	drawn   []drawn
+	guesser guesser
 }
 
 // drawn is a token that has yet to join its sequence.
@@ -37,7 +40,7 @@ type drawn struct {
 
 func (c *call) newRow(index int) *row {
 	s, o, result := c.sampler, c.options, &c.results[index]
-	r := &row{call: c, index: index, result: result, start: result.PromptTokensCut, choice: o.choice(result.Seed)}
+	r := &row{call: c, index: index, result: result, start: result.PromptTokensCut}
 	// The prompt has no spare capacity, so the first new token copies it. Only
 	// the callbacks need the part that the model never sees.
 	if o.Adjust == nil && o.Choose == nil {
@@ -58,7 +61,7 @@ func (c *call) newRow(index int) *row {
 	r.Owner, r.NoReuse = r, o.NoCache
 	r.ask()
 	if scored := min(o.PromptLogProbs, len(r.Tokens)-1); scored > 0 {
-		r.Logits, r.Choice, result.PromptLogProbs = scored+1, nil, make([]float64, scored)
+		r.Logits, r.Choices, result.PromptLogProbs = scored+1, nil, make([]float64, scored)
 		if o.TopLogProbs > 0 {
 			result.PromptTopLogProbs = make([][]TokenLogProb, scored)
 		}
@@ -76,37 +79,66 @@ func (r *row) ask() {
 		r.start = start
 		r.Rewind(0)
 	}
-	r.Tokens, r.Logits, r.Choice = r.tokens[r.start-r.omitted:], 1, nil
-	if c.onDevice {
-		r.choice.Position, r.choice.Penalised, r.Choice = r.length(), r.penalised.ids, &r.choice
+	r.Tokens, r.guesses, r.choices, r.drawn = r.tokens[r.start-r.omitted:], r.guesses[:0], r.choices[:0], r.drawn[:0]
+	r.Rewind(len(r.Tokens) - 1) // past wrong guesses
+	r.addChoice(r.penalised.ids)
+}
+
+// canFollow reports whether a guess of that token would leave more to draw.
+func (r *row) canFollow(token int32) bool {
+	return r.call.options.IgnoreEOS || !slices.Contains(r.call.sampler.vocabulary.eos, token)
+}
+
+// guess asks, in the same step, for what would follow that token.
+func (r *row) guess(token int32) {
+	r.Tokens, r.guesses = append(r.Tokens, token), append(r.guesses, token)
+	penalised := r.choices[len(r.choices)-1].Penalised
+	if penalised != nil {
+		penalised = append(penalised, token)
+	}
+	r.addChoice(penalised)
+}
+
+func (r *row) addChoice(penalised []int32) {
+	choice := r.call.options.choice(r.result.Seed)
+	choice.Position, choice.Penalised = r.length()+len(r.guesses), penalised
+	r.choices = append(r.choices, choice)
+	if r.Logits = len(r.choices); r.call.onDevice {
+		r.Choices = r.choices
 	}
 }
 
 // Take scores a token of the prompt, or draws the next one.
 func (r *row) Take(at int, from scheduler.Row) error {
-	after := len(r.Tokens) - 1 - at
-	if after == 0 && r.limitReached() != "" {
+	guessed := at - (len(r.Tokens) - len(r.choices))
+	if guessed < 0 {
+		return r.score(from, r.Tokens[at+1], len(r.result.PromptLogProbs)+guessed)
+	}
+	if guessed != len(r.drawn) || guessed > 0 && r.drawn[guessed-1].token != r.guesses[guessed-1] || r.limitReached() != "" {
 		return nil
 	}
 	// After a failed draw, the host's own attempt says what is wrong with the logits.
 	if from.Chosen != nil && from.Chosen.Token >= 0 {
-		r.drawn = drawn{token: from.Chosen.Token, logProb: float64(from.Chosen.LogProb)}
+		r.drawn = append(r.drawn, drawn{token: from.Chosen.Token, logProb: float64(from.Chosen.LogProb)})
 		return nil
 	}
 	logits, err := from.Logits()
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case after > 0:
-		return r.score(logits, r.Tokens[at+1], len(r.result.PromptLogProbs)-after)
 	}
-	if r.drawn, err = r.call.sampler.chooser.choose(logits, r); err != nil {
-		return fmt.Errorf("choosing token %d of sequence %d: %w", r.length()+1, r.index+1, err)
+	d, err := r.call.sampler.chooser.choose(logits, r, guessed)
+	if err != nil {
+		return fmt.Errorf("choosing token %d of sequence %d: %w", r.length()+guessed+1, r.index+1, err)
 	}
+	r.drawn = append(r.drawn, d)
 	return nil
 }
 
-func (r *row) score(logits []float32, token int32, place int) error {
+func (r *row) score(from scheduler.Row, token int32, place int) error {
+	logits, err := from.Logits()
+	if err != nil {
+		return err
+	}
 	total := sampling.LogSumExp(logits)
 	if math.IsNaN(total) || math.IsInf(total, 0) {
 		return fmt.Errorf("the logits of sequence %d are not finite, so the model's weights are damaged; fetch or train it again", r.index+1)
@@ -118,12 +150,9 @@ func (r *row) score(logits []float32, token int32, place int) error {
 	return nil
 }
 
-// accept adds the drawn token, and says why that ends the sequence, if it does.
-func (r *row) accept() FinishReason {
-	o, vocabulary, token := r.call.options, r.call.sampler.vocabulary, r.drawn.token
-	if reason := r.limitReached(); reason != "" { // it was only scored
-		return reason
-	}
+// accept adds a drawn token, and says why that ends the sequence, if it does.
+func (r *row) accept(d drawn) FinishReason {
+	o, vocabulary, token := r.call.options, r.call.sampler.vocabulary, d.token
 	if !o.IgnoreEOS && slices.Contains(vocabulary.eos, token) {
 		return FinishEOS
 	}
@@ -132,10 +161,10 @@ func (r *row) accept() FinishReason {
 		r.counts[token]++
 	}
 	if o.LogProbs {
-		r.result.LogProbs = append(r.result.LogProbs, r.drawn.logProb)
+		r.result.LogProbs = append(r.result.LogProbs, d.logProb)
 	}
-	if r.drawn.top != nil {
-		r.result.TopLogProbs = append(r.result.TopLogProbs, r.drawn.top)
+	if d.top != nil {
+		r.result.TopLogProbs = append(r.result.TopLogProbs, d.top)
 	}
 	piece, _ := vocabulary.text(token)
 	if stopped := r.text.add(piece); stopped {
@@ -165,4 +194,13 @@ func (r *row) report(reason FinishReason) error {
 		return nil
 	}
 	return r.call.stream(Chunk{Index: r.index, Text: r.result.Text[before:], Result: r.result})
+}
+
+// end gives up the row's place and its cache.
+func (r *row) end() {
+	r.call.sampler.scheduler.Remove(&r.Sequence)
+	if r.guesser != nil {
+		r.guesser.release()
+		r.guesser = nil
+	}
 }

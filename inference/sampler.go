@@ -36,6 +36,7 @@ var errZeroSampler = errors.New("the Sampler is empty; get one from NewSampler")
 // shares a prefix with one of them pays only for the rest. One goroutine uses it at a
 // time, and the model's weights must not change while it is open.
 type Sampler struct {
+	device     *kernels.Device
 	decoder    *engine.Decoder
 	cache      *kvcache.Cache
 	vocabulary *vocabulary
@@ -44,6 +45,11 @@ type Sampler struct {
 	scheduler  *scheduler.Scheduler
 	// healIndex is built by the first call that heals.
 	healIndex prefixIndex
+
+	// draft may be nil, and bets are the rows that may guess in the next step.
+	draft *draft
+	bets  []bet
+	cost  stepCost
 
 	streamSeed, streamPosition    uint64
 	usage                         Usage
@@ -60,6 +66,8 @@ type Usage struct {
 	// DecodeTokens were drawn after that.
 	DecodeTokens int
 	DecodeTime   time.Duration
+	// Guesses were checked under Options.Speculate, and GuessesTaken of them saved a step.
+	Guesses, GuessesTaken int
 }
 
 // NewSampler returns a Sampler, which must be closed before m and device are.
@@ -77,7 +85,9 @@ func NewSampler(m *model.Model, tok *tokenizer.Tokenizer, device *kernels.Device
 		return nil, err
 	}
 	s := &Sampler{
+		device:     device,
 		decoder:    decoder,
+		cost:       estimateCost(network, decoder.Chooser() != nil),
 		cache:      kvcache.New(decoder, network.Vocabulary, network.Context),
 		vocabulary: newVocabulary(m.Config(), tok),
 		context:    network.Context,
@@ -178,6 +188,7 @@ func (s *Sampler) Usage() Usage { return s.usage }
 func (s *Sampler) Close() {
 	s.closed = true
 	if !s.running && s.decoder != nil {
+		s.draft.close()
 		s.decoder.Close()
 		s.decoder = nil
 	}
@@ -214,6 +225,8 @@ func (s *Sampler) emptyResults(prompts [][]int32, o Options) ([]Result, error) {
 		return nil, badOption("%d prompts with %d samples each make over %d sequences; split them up", len(prompts), o.Samples, sampling.MaxSequences)
 	case len(o.Seeds) > 1 && len(o.Seeds) != len(prompts):
 		return nil, badOption("there are %d seeds for %d prompts; give one for all or one for each", len(o.Seeds), len(prompts))
+	case o.Speculate == SpeculateDraft && s.draft == nil:
+		return nil, badOption("there is no draft model to speculate with; give one, or use lookup")
 	case len(o.Stop) > 0 && s.vocabulary.tokenizer == nil:
 		return nil, badOption("stop strings need a Sampler with a tokenizer")
 	}

@@ -11,7 +11,7 @@ broken=$(
 	for recorded in api/*.export; do
 		package=$(basename "$recorded" .export)
 		# apidiff succeeds whatever it finds, so its output is the verdict.
-		{ apidiff -incompatible "$recorded" "./$package" || echo "- apidiff failed"; } | sed "s|^- |$package: |"
+		{ apidiff -incompatible "$recorded" "./${package#minigpt}" || echo "- apidiff failed"; } | sed "s|^- |$package: |"
 	done
 	# What these return is not covered, which apidiff cannot be told.
 	for package in kernels/cpu kernels/cuda; do
@@ -24,7 +24,7 @@ if [[ -n $broken ]]; then
 fi
 
 if [[ ${1:-} == --record ]]; then
-	for package in configs inference kernels model tokenizer training; do
-		GOFLAGS="$(go env GOFLAGS) -trimpath" apidiff -w "api/$package.export" "./$package"
+	for package in minigpt configs inference kernels model tokenizer training; do
+		GOFLAGS="$(go env GOFLAGS) -trimpath" apidiff -w "api/$package.export" "./${package#minigpt}"
 	done
 fi

@@ -48,6 +48,8 @@ type loadedModel struct {
 	device *kernels.Device
 	// name is for messages, since a download's folder means nothing to its user.
 	name string
+	// draft is nil without --draft.
+	draft *openedModel
 }
 
 // load opens the device first, so that a bad one is found before a download.
@@ -61,7 +63,12 @@ func (f *computeFlags) load(ctx context.Context, s *streams, open func(context.C
 		_ = device.Close()
 		return nil, err
 	}
-	return &loadedModel{m, device, cmp.Or(f.model.name, m.dir)}, nil
+	return &loadedModel{openedModel: m, device: device, name: cmp.Or(f.model.name, m.dir)}, nil
 }
 
-func (m *loadedModel) Close() error { return errors.Join(m.openedModel.Close(), m.device.Close()) }
+func (m *loadedModel) Close() (err error) {
+	if m.draft != nil {
+		err = m.draft.Close()
+	}
+	return errors.Join(err, m.openedModel.Close(), m.device.Close())
+}

@@ -18,6 +18,7 @@ func init() { commands = append(commands, newGenerateCommand) }
 type generateOptions struct {
 	computeFlags
 	sampling    samplingFlags
+	draft       draftFlag
 	chat        chatFlags
 	escape      escapeFlag
 	promptsFile string
@@ -43,6 +44,7 @@ generation_config.json, else from the default shown here.`,
 	}
 	o.register(cmd)
 	o.sampling.register(cmd)
+	o.draft.register(cmd)
 	o.chat.register(cmd)
 	o.escape.register(cmd, "the prompt, --stop and --system")
 	cmd.Flags().StringVar(&o.promptsFile, "prompts", "", "`file` with one prompt a line, or JSON records with prompt or messages; - for standard input")
@@ -63,7 +65,7 @@ func runGenerate(ctx context.Context, s *streams, o *generateOptions, args []str
 	if err := o.escape.apply(s, o.sampling.values.Stop, &o.chat.system, args); err != nil {
 		return err
 	}
-	if err := cmp.Or(o.sampling.check(), o.chat.check(), o.checkHeal()); err != nil {
+	if err := cmp.Or(o.sampling.check(), o.draft.check(o.sampling.values.Speculate), o.chat.check(), o.checkHeal()); err != nil {
 		return err
 	}
 	switch fromFile := o.sampling.changed("prompts"); {
@@ -136,11 +138,14 @@ func (o *generateOptions) generate(ctx context.Context, s *streams, work func(*g
 		return err
 	}
 	defer m.Close()
+	if err := o.draft.open(ctx, s, o.model, m); err != nil {
+		return err
+	}
 	g := &generation{generateOptions: o, model: m}
 	if g.options, err = o.sampling.options(m); err != nil {
 		return err
 	}
-	if g.sampler, err = inference.NewSampler(m.Model, m.tokenizer, m.device); err != nil {
+	if g.sampler, err = m.newSampler(); err != nil {
 		return err
 	}
 	defer g.sampler.Close()

@@ -160,6 +160,8 @@ func (p *samplePrinter) count(usage inference.Usage) {
 	p.usage.PrefillTime += usage.PrefillTime
 	p.usage.DecodeTokens += usage.DecodeTokens
 	p.usage.DecodeTime += usage.DecodeTime
+	p.usage.Guesses += usage.Guesses
+	p.usage.GuessesTaken += usage.GuessesTaken
 }
 
 func (p *samplePrinter) summarise() {
@@ -173,6 +175,9 @@ func (p *samplePrinter) summarise() {
 	}
 	if usage.DecodeTokens > 0 {
 		summary += fmt.Sprintf(", decode %.1f tokens/s", human.PerSecond(usage.DecodeTokens, usage.DecodeTime))
+	}
+	if usage.Guesses > 0 {
+		summary += fmt.Sprintf(", %s of %s guesses taken", human.Count(usage.GuessesTaken), human.Count(usage.Guesses))
 	}
 	if !p.several {
 		summary += fmt.Sprintf(", seed %d", p.seed)

@@ -46,6 +46,7 @@ each line is a message or a command, and the exit code is 1 if any failed.`,
 	}
 	o.register(cmd)
 	o.sampling.register(cmd)
+	o.draft.register(cmd)
 	o.chat.register(cmd)
 	o.escape.register(cmd, "--stop and --system")
 	flags := cmd.Flags()
@@ -62,7 +63,7 @@ func runREPL(ctx context.Context, s *streams, o *replOptions) error {
 	if err := o.escape.apply(s, o.sampling.values.Stop, &o.chat.system, nil); err != nil {
 		return err
 	}
-	if err := cmp.Or(o.sampling.check(), o.chat.check()); err != nil {
+	if err := cmp.Or(o.sampling.check(), o.draft.check(o.sampling.values.Speculate), o.chat.check()); err != nil {
 		return err
 	}
 	if o.heal && o.chat.enabled() {
@@ -85,6 +86,9 @@ func runREPL(ctx context.Context, s *streams, o *replOptions) error {
 		return err
 	}
 	defer m.Close()
+	if err := o.draft.open(ctx, s, o.model, m); err != nil {
+		return err
+	}
 	config := repl.Config{Tokenizer: m.tokenizer, ContextLength: m.Config().ContextLength, Heal: o.heal, Output: replOutput(s, o.json)}
 	if config.Options, err = o.sampling.options(m); err != nil {
 		return err
@@ -95,7 +99,7 @@ func runREPL(ctx context.Context, s *streams, o *replOptions) error {
 	if o.chat.changed("system") {
 		config.System = &o.chat.system
 	}
-	if config.Sampler, err = inference.NewSampler(m.Model, m.tokenizer, m.device); err != nil {
+	if config.Sampler, err = m.newSampler(); err != nil {
 		return err
 	}
 	defer config.Sampler.Close()

@@ -35,6 +35,8 @@ func (f *samplingFlags) register(cmd *cobra.Command) {
 			flags.VarP((*sampling.Biases)(value), o.Name, o.Shorthand, o.Help)
 		case *inference.Overflow:
 			flags.StringVarP((*string)(value), o.Name, o.Shorthand, string(*value), o.Help)
+		case *inference.Speculation:
+			flags.StringVarP((*string)(value), o.Name, o.Shorthand, string(*value), o.Help)
 		case *[]uint64: // one seed serves all prompts
 			*value = make([]uint64, 1)
 			flags.Uint64VarP(&(*value)[0], o.Name, o.Shorthand, 0, o.Help)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,6 +32,8 @@ const (
 type serveOptions struct {
 	computeFlags
 	engine                    inference.EngineOptions
+	draft                     draftFlag
+	speculate                 inference.Speculation
 	host, apiKey, cacheMemory string
 	port                      int
 	origins                   []string
@@ -60,6 +63,8 @@ and share the cache of their common prefixes.`,
 	flags.IntVar(&o.engine.Parallel, "parallel", 64, "sequences generated at once")
 	flags.IntVar(&o.engine.MaxWaiting, "max-waiting", 512, "requests that may wait beyond those; the rest get 429")
 	flags.StringVar(&o.cacheMemory, "cache-memory", "", "`size` of the KV cache at most, as in 512MB or 4GiB (default: a quarter of the device's memory)")
+	flags.StringVar((*string)(&o.speculate), "speculate", "", "guess tokens ahead, for the same replies sooner: lookup, draft or off")
+	o.draft.register(cmd)
 	flags.DurationVar(&o.grace, "shutdown-timeout", 25*time.Second, "time that running replies get to finish after SIGTERM or Ctrl-C")
 	return cmd
 }
@@ -98,7 +103,9 @@ func (o *serveOptions) check() error {
 		}
 		o.engine.CacheBytes = int64(size)
 	}
-	return nil
+	options := inference.DefaultOptions()
+	options.Speculate = o.speculate
+	return cmp.Or(asUsageError(options.Validate()), o.draft.check(o.speculate))
 }
 
 func runServe(ctx context.Context, s *streams, o *serveOptions) error {
@@ -119,6 +126,12 @@ func runServe(ctx context.Context, s *streams, o *serveOptions) error {
 	if err := inference.ModelOptions(m.Model).Validate(); err != nil {
 		return fmt.Errorf("the generation_config.json of %s has a %w; correct it", m.name, err)
 	}
+	if err := o.draft.open(ctx, s, o.model, m); err != nil {
+		return err
+	}
+	if m.draft != nil {
+		o.engine.Draft, o.engine.DraftTokenizer = m.draft.Model, m.draft.tokenizer
+	}
 	engine, err := inference.NewEngine(m.Model, m.tokenizer, m.device, o.engine)
 	if err != nil {
 		return asUsageError(err)
@@ -129,7 +142,8 @@ func runServe(ctx context.Context, s *streams, o *serveOptions) error {
 
 	logger := slog.New(slog.NewTextHandler(s.err, nil))
 	handler := server.New(server.Config{
-		Name: m.name, Model: m.Model, Tokenizer: m.tokenizer, Engine: engine, APIKey: o.apiKey, AllowOrigins: o.origins, Logger: logger,
+		Name: m.name, Model: m.Model, Tokenizer: m.tokenizer, Engine: engine, Speculate: o.speculate,
+		APIKey: o.apiKey, AllowOrigins: o.origins, Logger: logger,
 	})
 	o.announce(s, m, engine, listener.Addr().(*net.TCPAddr))
 	err = server.Serve(ctx, listener, handler, server.ServeOptions{Grace: o.grace, Logger: logger})

@@ -41,6 +41,8 @@ func newMetrics(engine *inference.Engine) *metrics {
 	counter("prompt_tokens_total", "Tokens of prompts that were evaluated.", func(s stats) int64 { return s.PromptTokens })
 	counter("cached_tokens_total", "Tokens of prompts that were found in the cache.", func(s stats) int64 { return s.CachedTokens })
 	counter("generated_tokens_total", "Tokens generated.", func(s stats) int64 { return s.GeneratedTokens })
+	counter("guesses_total", "Tokens guessed ahead.", func(s stats) int64 { return s.Guesses })
+	counter("guesses_taken_total", "Guesses that were right.", func(s stats) int64 { return s.GuessesTaken })
 	counter("preemptions_total", "Times that a sequence gave up its cache to others.", func(s stats) int64 { return s.Preemptions })
 
 	seconds := prometheus.ExponentialBuckets(0.005, 2, 17)

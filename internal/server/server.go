@@ -25,6 +25,8 @@ type Config struct {
 	Model     *model.Model
 	Tokenizer *tokenizer.Tokenizer
 	Engine    *inference.Engine
+	// Speculate applies to every request.
+	Speculate inference.Speculation
 	// APIKey, if set, is needed on all but /health.
 	APIKey string
 	// AllowOrigins are the web pages that may call, such as "https://example.com", or "*".
@@ -67,7 +69,7 @@ func New(config Config) http.Handler {
 	}
 	s.Name, s.Timeout = cmp.Or(s.Name, "minigpt"), cmp.Or(s.Timeout, defaultTimeout)
 	s.Logger = cmp.Or(s.Logger, slog.New(slog.DiscardHandler))
-	s.defaults.Overflow = inference.OverflowStop
+	s.defaults.Overflow, s.defaults.Speculate = inference.OverflowStop, s.Speculate
 	s.routes = map[string]route{
 		"/v1/completions":      {http.MethodPost, s.complete},
 		"/v1/chat/completions": {http.MethodPost, s.chat},

@@ -14,9 +14,9 @@ type Input struct {
 	Tokens   []int32
 	// Logits is how many of the last Tokens need logits: usually 0 or 1.
 	Logits int
-	// Choice asks the device to draw from the one row of logits. Either every input of a
-	// call has one or none has.
-	Choice *backend.Choice
+	// Choices ask the device to draw, one for each row of logits. Either every input of a
+	// call has them or none has.
+	Choices []backend.Choice
 }
 
 // Row says whose a row of logits is: those after inputs[Input].Tokens[Token].
@@ -117,11 +117,11 @@ func (c *Cache) addSegment(index int, in Input, first, count int) error {
 	call.Segments = append(call.Segments, backend.Segment{Past: s.Len(), Rows: count, Pages: s.pages, WindowPages: s.windowPages})
 	c.extended = append(c.extended, s)
 	for t := first; t < first+count; t++ {
-		if t >= len(in.Tokens)-in.Logits {
+		if row := t - (len(in.Tokens) - in.Logits); row >= 0 {
 			call.LogitRows = append(call.LogitRows, int32(len(call.Tokens)))
 			c.rows = append(c.rows, Row{Input: index, Token: t})
-			if in.Choice != nil {
-				call.Choices = append(call.Choices, *in.Choice)
+			if in.Choices != nil {
+				call.Choices = append(call.Choices, in.Choices[row])
 			}
 		}
 		call.Tokens = append(call.Tokens, in.Tokens[t])

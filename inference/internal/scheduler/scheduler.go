@@ -19,8 +19,8 @@ type Sequence struct {
 	// Tokens are all that the model is to see, and Logits how many of the last need logits.
 	Tokens []int32
 	Logits int
-	// Choice, if set, asks the device to draw.
-	Choice *backend.Choice
+	// Choices, if set, ask the device to draw from each of those.
+	Choices []backend.Choice
 	// NoReuse keeps it from the prefix cache.
 	NoReuse bool
 	Owner   Owner
@@ -47,7 +47,7 @@ type Owner interface {
 
 // A Row is one row of logits, valid until Take returns.
 type Row struct {
-	// Chosen answers the sequence's Choice, if there was one.
+	// Chosen answers the row's Choice, if there was one.
 	Chosen *backend.Chosen
 	output kvcache.Output
 	index  int
@@ -217,7 +217,7 @@ func (s *Scheduler) plan() {
 }
 
 // greedy stands in where the device draws for other rows, since it does so for all or none.
-var greedy = backend.Choice{TopP: 1, Penalty: 1}
+var greedy = slices.Repeat([]backend.Choice{{TopP: 1, Penalty: 1}}, engine.MaxRows)
 
 func (s *Scheduler) gather() {
 	s.batch, s.inputs, s.drawsOnDevice = s.batch[:0], s.inputs[:0], false
@@ -226,11 +226,14 @@ func (s *Scheduler) gather() {
 			logits := min(q.planned, max(q.Logits-(q.remaining()-q.planned), 0))
 			s.batch, q.start = append(s.batch, q), q.Evaluated()
 			s.inputs = append(s.inputs, kvcache.Input{Sequence: q.evaluated, Tokens: q.Tokens[q.Evaluated():][:q.planned], Logits: logits})
-			s.drawsOnDevice = s.drawsOnDevice || logits > 0 && q.Choice != nil
+			s.drawsOnDevice = s.drawsOnDevice || logits > 0 && q.Choices != nil
 		}
 	}
 	for i := 0; s.drawsOnDevice && i < len(s.batch); i++ {
-		s.inputs[i].Choice = cmp.Or(s.batch[i].Choice, &greedy)
+		q, in := s.batch[i], &s.inputs[i]
+		if in.Choices = greedy; q.Choices != nil && in.Logits > 0 {
+			in.Choices = q.Choices[q.Logits-in.Logits-(q.remaining()-q.planned):]
+		}
 	}
 }
 
@@ -261,7 +264,7 @@ func (s *Scheduler) receive(output kvcache.Output) (err error) {
 	}
 	for i, place := range output.Rows {
 		q, row := s.batch[place.Input], Row{output: output, index: i}
-		if q.Choice != nil {
+		if q.Choices != nil {
 			row.Chosen = &chosen[i]
 		}
 		if q.Err == nil {

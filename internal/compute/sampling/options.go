@@ -85,6 +85,9 @@ var Options = []Option{{
 	Name: "overflow", Field: "Overflow", Default: "slide", Suggested: "shift", OnDevice: true,
 	Help: "past the context length: shift, slide or stop",
 }, {
+	Name: "speculate", Field: "Speculate", OnDevice: true,
+	Help: "guess tokens ahead, for the same text sooner: lookup, draft or off",
+}, {
 	Name: "no-cache", Field: "NoCache", OnDevice: true,
 	Help: "evaluate the whole text for each token (slow; for checking)",
 }}

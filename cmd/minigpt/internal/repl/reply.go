@@ -168,7 +168,7 @@ func (s *Session) comment(result inference.Result) {
 	s.lastStats = &stats{
 		NewTokens: len(result.TokenIDs), Decode: human.PerSecond(usage.DecodeTokens, usage.DecodeTime),
 		PrefillTokens: usage.PrefillTokens, Prefill: human.PerSecond(usage.PrefillTokens, usage.PrefillTime),
-		Tokens: length, ContextLength: limit, Seed: result.Seed,
+		Tokens: length, ContextLength: limit, Seed: result.Seed, Guesses: usage.Guesses, GuessesTaken: usage.GuessesTaken,
 	}
 	if s.stats {
 		s.out.notef("%s", s.lastStats)
@@ -183,9 +183,15 @@ type stats struct {
 	Tokens        int     `json:"tokens"`
 	ContextLength int     `json:"context_length"`
 	Seed          uint64  `json:"seed"`
+	Guesses       int     `json:"guesses,omitempty"`
+	GuessesTaken  int     `json:"guesses_taken,omitempty"`
 }
 
 func (s *stats) String() string {
-	return fmt.Sprintf("%s tokens at %.1f/s, %s read at %.0f/s, context %s/%s, seed %d",
+	text := fmt.Sprintf("%s tokens at %.1f/s, %s read at %.0f/s, context %s/%s, seed %d",
 		human.Count(s.NewTokens), s.Decode, human.Count(s.PrefillTokens), s.Prefill, human.Count(s.Tokens), human.Count(s.ContextLength), s.Seed)
+	if s.Guesses > 0 {
+		text += fmt.Sprintf(", %s of %s guesses taken", human.Count(s.GuessesTaken), human.Count(s.Guesses))
+	}
+	return text
 }

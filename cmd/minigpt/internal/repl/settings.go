@@ -103,6 +103,8 @@ func (o setting) parse(text string) (err error) {
 		return parseSwitch(value, text)
 	case *inference.Overflow:
 		*value = inference.Overflow(text)
+	case *inference.Speculation:
+		*value = inference.Speculation(text)
 	case **uint64:
 		want = `a whole number from 0 up, or "random"`
 		if *value = nil; text != "random" {
@@ -134,6 +136,8 @@ func (o setting) String() string {
 		return map[bool]string{true: "on", false: "off"}[*value]
 	case *inference.Overflow:
 		return string(*value)
+	case *inference.Speculation:
+		return cmp.Or(string(*value), "default")
 	case **uint64:
 		if *value == nil {
 			return "random"

@@ -25,6 +25,9 @@ var converted = map[string]string{
 	"gemma3": "gguf/gemma3", "neox": "gguf/neox",
 }
 
+// exact makes a GPU compute in float32, which it does not for a model stored as bf16.
+var exact = Options{Weights: "f32"}
+
 func convertedFile(name string) string { return "testdata/gguf/" + name + ".gguf" }
 
 // farLogits are at positions where RoPE's scaling shows, and there are more of them than a window holds.
@@ -53,7 +56,7 @@ func openFile(t *testing.T, path string) *gguf.File {
 
 func TestConvertedFilesGiveTheirFoldersLogits(t *testing.T) {
 	for name, folder := range converted {
-		want := farLogits(t, open(t, "testdata/"+folder, Options{}))
+		want := farLogits(t, open(t, "testdata/"+folder, exact))
 		m := open(t, convertedFile(name), Options{})
 		wantClose(t, name, farLogits(t, m), want, 1e-3)
 		if warnings := m.Warnings(); len(warnings) > 0 {
@@ -61,7 +64,7 @@ func TestConvertedFilesGiveTheirFoldersLogits(t *testing.T) {
 		}
 		dir := t.TempDir()
 		check(t, m.Save(dir))
-		wantClose(t, name+" as a folder again", farLogits(t, open(t, dir, Options{})), want, 1e-3)
+		wantClose(t, name+" as a folder again", farLogits(t, open(t, dir, exact)), want, 1e-3)
 	}
 }
 
@@ -90,14 +93,13 @@ func TestWeWriteWhatTheConverterDoes(t *testing.T) {
 func TestAnExportIsTheSameModelOrIsRefused(t *testing.T) {
 	refused := 0
 	for _, dir := range transformersFixtures(t) {
-		m := open(t, dir, Options{})
-		path, err := writeGGUF(t, m, "auto")
+		path, err := writeGGUF(t, open(t, dir, Options{}), "auto")
 		if err != nil {
 			refused++
 			wantError(t, err, "has no way to say")
 			continue
 		}
-		wantClose(t, dir, farLogits(t, open(t, path, Options{})), farLogits(t, m), 1e-3)
+		wantClose(t, dir, farLogits(t, open(t, path, exact)), farLogits(t, open(t, dir, exact)), 1e-3)
 	}
 	if total := len(transformersFixtures(t)); refused == 0 || refused > total/2 {
 		t.Errorf("%d of %d were refused", refused, total)
@@ -110,13 +112,13 @@ func TestQuantisedExportsStayQuantised(t *testing.T) {
 		for weights, want := range map[string]dtype.Type{"int8": dtype.Q8_0, "int4": dtype.Q4_0} {
 			path, err := writeGGUF(t, m, weights)
 			check(t, err)
-			quantised, widened := open(t, path, Options{}), open(t, path, Options{Weights: "f32"})
+			quantised, widened := open(t, path, Options{}), open(t, path, exact)
 			for _, p := range paramsOf(quantised) {
 				if p.Role == graph.Hidden && p.Type != want {
 					t.Errorf("%s is %v", p.Name, p.Type)
 				}
 			}
-			wantClose(t, weights, farLogits(t, quantised), farLogits(t, widened), 0.03)
+			wantClose(t, weights, farLogits(t, quantised), farLogits(t, widened), max(0.03, roundingOf(t, quantised)))
 			wantClose(t, weights+" against the original", farLogits(t, widened), farLogits(t, m), 0.4)
 			if got := quantised.Config().EOS; !slices.Equal(got, []int32{3, 4}) {
 				t.Errorf("the EOS ids are %v", got)

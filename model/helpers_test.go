@@ -200,13 +200,17 @@ func wantClose(t *testing.T, what string, got, want []float32, share float64) {
 	}
 }
 
+// roundingOf is the share by which the device's precision may move m's logits.
+func roundingOf(t *testing.T, m *Model) float64 {
+	if engine.StoredPrecision(newBackend(t), graph.NetworkOf(m)) == dtype.BF16 {
+		return 0.05 // a GPU rounds the activations too
+	}
+	return 1e-5
+}
+
 // wantRecordedLogits compares m with what transformers computed from a fixture.
 func wantRecordedLogits(t *testing.T, m *Model, fixture string) {
 	t.Helper()
 	want := readFloats(t, filepath.Join(fixture, "logits.safetensors"))
-	share := 1e-5
-	if _, onHost := newBackend(t).(backend.Host); !onHost && paramsOf(m)[0].Type == dtype.BF16 {
-		share = 0.05 // a GPU rounds the activations too
-	}
-	wantClose(t, "logits", logitsOf(t, m, asIDs(want["tokens"]), asIDs(want["positions"])), want["logits"], share)
+	wantClose(t, "logits", logitsOf(t, m, asIDs(want["tokens"]), asIDs(want["positions"])), want["logits"], roundingOf(t, m))
 }

@@ -30,8 +30,8 @@ type generation struct {
 	template *inference.ChatTemplate
 }
 
-// groupSize is a whole number of full batches where it can be, so that each sequence
-// has the neighbours, and with them the rounding, that one call for all would give it.
+// groupSize is a whole number of full batches where it can be, so that sequences
+// of like length leave no places empty at the end of a group.
 func groupSize(samples int) int {
 	const batch = engine.MaxLogitRows
 	return min(max(groupSequences/samples/batch, 1)*batch, sampling.MaxSequences/samples)

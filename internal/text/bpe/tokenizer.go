@@ -123,6 +123,9 @@ func (t *Tokenizer) Files() map[string]string {
 // Companions has at least the Files beside tokenizer.json, and costs nothing.
 func (t *Tokenizer) Companions() map[string]string { return t.files }
 
+// CameFromGGUF reports whether it was read from a GGUF file, beside which no other file counts.
+func (t *Tokenizer) CameFromGGUF() bool { return t.writeMain != nil }
+
 // AddedTokens returns the tokens that are matched whole.
 func (t *Tokenizer) AddedTokens() []AddedToken {
 	if t.isZero() {

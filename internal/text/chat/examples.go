@@ -88,7 +88,7 @@ func (t *Template) findEnding() (ending, error) {
 	if text, err := c.render(c.values[:2], false); err != nil {
 		return ending{stops: special}, nil //nolint:nilerr // It may want another conversation, such as one with a system message.
 	} else if !strings.Contains(text, answer) {
-		return ending{}, errors.New("the chat template does not write the assistant's messages; put one that does in " + templateFile)
+		return ending{}, errors.New("the chat template does not write the assistant's messages; put one that does in " + templatePlace(t.tokenizer))
 	}
 	text, last := follows(2, false)
 	prompted, _ := follows(2, true)

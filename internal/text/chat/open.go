@@ -2,6 +2,7 @@ package chat
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -31,18 +32,28 @@ func Open(tok *bpe.Tokenizer) (*Template, error) {
 		}
 	}
 	source, err := tokenizerfiles.ChatTemplate(files)
-	if err != nil {
+	if errors.Is(err, ErrNoTemplate) && tok.CameFromGGUF() {
+		return nil, fmt.Errorf("%w (you can put one in %s)", err, templatePlace(tok))
+	} else if err != nil {
 		return nil, err
 	}
 	compiled, err := render.Compile(source)
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the chat template: %w; put a simpler one in %s", err, templateFile)
+		return nil, fmt.Errorf("cannot read the chat template: %w; put a simpler one in %s", err, templatePlace(tok))
 	}
 	t := &Template{tokenizer: tok, compiled: compiled, tokenNames: tokenNames(tok, config), specials: newSpecials(tok.AddedTokens())}
 	t.usesDate = strings.Contains(source, "strftime_now")
 	t.unmarked, t.ending = t.text(func(text string) string { return text }), sync.OnceValues(t.findEnding)
 	t.usual, err = t.newMarking(nil)
 	return t, err
+}
+
+// templatePlace tells a user where a template would be read from.
+func templatePlace(tok *bpe.Tokenizer) string {
+	if tok.CameFromGGUF() {
+		return "DIR/" + templateFile + " after 'minigpt export -m FILE.gguf --out DIR', and then use DIR"
+	}
+	return templateFile
 }
 
 // tokenNames returns the variables such as bos_token.

@@ -149,6 +149,7 @@ func gemma3GGUF() ggufForm {
 		"post_attention_layernorm", "post_attention_norm", "pre_feedforward_layernorm", "ffn_norm", "post_feedforward_layernorm", "post_ffw_norm",
 	}, form.names...)
 	form.keys["attention.sliding_window"], form.keys["rope.freq_base_swa"] = windowKey, "rope_local_base_freq"
+	form.repair = repairOllamaGemma3
 	form.decode = func(g ggufKeys, object keys) {
 		decodeLlamaGGUF(g, object)
 		// The scale is not in the file. llama.cpp knows the one model that departs by its depth.

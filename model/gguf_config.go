@@ -24,6 +24,8 @@ type ggufForm struct {
 	names []string
 	// keys pairs a key of GGUF, without its architecture, with that of config.json.
 	keys map[string]string
+	// repair, if set, mends a converter's known faults before anything is read.
+	repair func(g ggufKeys)
 	// decode and encode, if set, translate what is more than a change of name.
 	decode func(g ggufKeys, object keys)
 	encode func(g ggufKeys, c Config)
@@ -36,10 +38,14 @@ type ggufForm struct {
 
 // ggufKeys is metadata, whose keys are given without the architecture.
 type ggufKeys struct {
-	Metadata  gguf.Metadata
-	prefix    string
-	hasTensor func(name string) bool
+	Metadata gguf.Metadata
+	prefix   string
+	tensors  []string
 }
+
+func (g ggufKeys) has(key string) bool { return g.Metadata[g.prefix+key] != nil }
+
+func (g ggufKeys) hasTensor(name string) bool { return slices.Contains(g.tensors, name) }
 
 func (g ggufKeys) number(key string, fallback float64) float64 {
 	if value, ok := g.Metadata.Float(g.prefix + key); ok {
@@ -93,12 +99,15 @@ var unsupportedGGUFKeys = []string{
 }
 
 // configFromGGUF returns the keys of config.json. ropeFactors is the tensor that divides RoPE's frequencies, if any.
-func configFromGGUF(metadata gguf.Metadata, hasTensor func(string) bool, vocabulary int, ropeFactors []float32) (keys, error) {
+func configFromGGUF(metadata gguf.Metadata, tensors []string, vocabulary int, ropeFactors []float32) (keys, error) {
 	f, err := ggufFamily(metadata)
 	if err != nil {
 		return nil, err
 	}
-	g := ggufKeys{metadata, f.gguf.architecture + ".", hasTensor}
+	g := ggufKeys{maps.Clone(metadata), f.gguf.architecture + ".", tensors}
+	if f.gguf.repair != nil {
+		f.gguf.repair(g)
+	}
 	for _, key := range unsupportedGGUFKeys {
 		if g.number(key, 0) != 0 {
 			return nil, fmt.Errorf("%s%s is not supported; use a model without it", g.prefix, key)
@@ -108,7 +117,7 @@ func configFromGGUF(metadata gguf.Metadata, hasTensor func(string) bool, vocabul
 		return nil, errors.New("it is a model for embeddings, which writes no text; use a language model")
 	}
 	object := keys{
-		"model_type": f.modelType, "vocab_size": vocabulary, "tie_word_embeddings": !hasTensor("output.weight"),
+		"model_type": f.modelType, "vocab_size": vocabulary, "tie_word_embeddings": !g.hasTensor("output.weight"),
 		"eos_token_id": endTokens(metadata), "bos_token_id": nil,
 	}
 	if bos, ok := metadata.Int("tokenizer.ggml.bos_token_id"); ok {
@@ -142,18 +151,26 @@ var turnEnds = []string{"<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<e
 
 func endTokens(metadata gguf.Metadata) []int32 {
 	ids := []int32{}
+	add := func(id int32) {
+		if len(ids) <= maxListedIDs && !slices.Contains(ids, id) { // one too many is enough to be refused
+			ids = append(ids, id)
+		}
+	}
 	for _, role := range []string{"eos", "eot", "eom"} {
 		if id, ok := metadata.Int("tokenizer.ggml." + role + "_token_id"); ok {
-			ids = append(ids, int32(id))
+			add(int32(id))
 		}
 	}
 	if listed, ok := metadata[eosListKey].([]int32); ok { // which is whole
-		return append(ids, listed...)
+		for _, id := range listed {
+			add(id)
+		}
+		return ids
 	}
 	tokens, _ := metadata["tokenizer.ggml.tokens"].([]string)
 	for id, token := range tokens {
 		if strings.HasPrefix(token, "<") && slices.Contains(turnEnds, token) {
-			ids = append(ids, int32(id))
+			add(int32(id))
 		}
 	}
 	return ids
@@ -181,13 +198,13 @@ func generationFromGGUF(metadata gguf.Metadata) keys {
 
 // ggufMetadata adds the model's keys to those of its tokenizer. It refuses a setting that a
 // reader of the file would not get back.
-func (m *Model) ggufMetadata(metadata gguf.Metadata, hasTensor func(string) bool) error {
+func (m *Model) ggufMetadata(metadata gguf.Metadata, tensors []string) error {
 	c, form := m.config, m.config.family().gguf
 	object, err := reread(c.family().encode(c))
 	if err != nil {
 		return err
 	}
-	g := ggufKeys{metadata, form.architecture + ".", hasTensor}
+	g := ggufKeys{metadata, form.architecture + ".", tensors}
 	metadata[architectureKey] = form.architecture
 	g.set("vocab_size", c.VocabularySize)
 	for to, from := range form.keys {
@@ -199,7 +216,7 @@ func (m *Model) ggufMetadata(metadata gguf.Metadata, hasTensor func(string) bool
 	encodeGGUFRoPE(g, object)
 	m.encodeGGUFGeneration(metadata)
 
-	again, err := configFromGGUF(metadata, hasTensor, c.VocabularySize, nil)
+	again, err := configFromGGUF(metadata, tensors, c.VocabularySize, nil)
 	if err != nil {
 		return err
 	}
@@ -208,7 +225,7 @@ func (m *Model) ggufMetadata(metadata gguf.Metadata, hasTensor func(string) bool
 		again, err = reread(kept.family().encode(kept))
 	}
 	for _, key := range slices.Sorted(maps.Keys(object)) {
-		harmless := strings.Contains(key, "drop") || key == "rotary_pct" || key == layerTypesKey && c.windows.size == 0 || key == scalingKey && hasTensor(ropeFactorsName)
+		harmless := strings.Contains(key, "drop") || key == "rotary_pct" || key == layerTypesKey && c.windows.size == 0 || key == scalingKey && g.hasTensor(ropeFactorsName)
 		if err == nil && !harmless && !sameSetting(object[key], again[key]) {
 			err = fmt.Errorf("llama.cpp's %s has no way to say %s = %s; export to a folder instead", form.architecture, key, (&keyReader{keys: object}).shown(key))
 		}

@@ -1,7 +1,6 @@
 package model
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -21,10 +20,10 @@ func fetchGGUF(ctx context.Context, client *hub.Client, id hub.ID) (string, erro
 		if err != nil {
 			return err
 		}
-		if err := s.Peek(ctx, name, checkGGUFStart); err != nil {
+		parts := gguf.Parts(name)
+		if err := checkGGUFHeaders(ctx, s, parts); err != nil {
 			return fmt.Errorf("%s: %w", id, err)
 		}
-		parts := gguf.Parts(name)
 		if err := s.Get(ctx, parts...); err != nil {
 			return err
 		}
@@ -40,14 +39,26 @@ func fetchGGUF(ctx context.Context, client *hub.Client, id hub.ID) (string, erro
 	return filepath.Join(dir, names[dir]), nil
 }
 
-// checkGGUFStart refuses what the header shows to be unsupported, before the weights are downloaded.
-func checkGGUFStart(file io.Reader) error {
-	h, err := gguf.ReadHeader(file, math.MaxInt64)
-	if err != nil {
-		return nil //nolint:nilerr // it may be the network's fault, and Open will tell if not
+// checkGGUFHeaders refuses what the headers show to be unsupported, before the weights are downloaded.
+func checkGGUFHeaders(ctx context.Context, s *hub.Snapshot, parts []string) error {
+	var whole gguf.Header
+	for _, part := range parts {
+		var h *gguf.Header
+		s.Peek(ctx, part, func(file io.Reader) { h, _ = gguf.ReadHeader(file, math.MaxInt64) })
+		if h == nil {
+			return nil // it is cached, or it may be the network's fault, and Open will tell if not
+		}
+		if err := whole.Add(h); err != nil {
+			return fmt.Errorf("%s %w", part, err)
+		}
 	}
-	if _, err = ggufFamily(h.Metadata); err == nil {
-		_, err = bpe.FromGGUF(h.Metadata)
+	var m Model
+	if err := m.readGGUFConfig(&whole, nil); err != nil {
+		return err
 	}
-	return cmp.Or(err, h.CheckTypes())
+	if _, err := m.config.matchGGUFTensors(&whole); err != nil {
+		return err
+	}
+	_, err := bpe.FromGGUF(whole.Metadata)
+	return err
 }

@@ -29,7 +29,12 @@ func (m *Model) openGGUF(path string, conversion *dtype.Type, random bool) (err 
 			err = fmt.Errorf("%s: %w", path, err)
 		}
 	}()
-	if err := m.readGGUFConfig(file); err != nil {
+	var factors []float32
+	if t, err := file.Tensor(ropeFactorsName); err == nil && len(t.Shape) == 1 && t.Shape[0] <= maxRoPEFactors {
+		factors = make([]float32, t.Shape[0])
+		dtype.Matrix{Type: t.Type, Data: t.Data, Rows: 1, Cols: len(factors)}.Row(factors, 0)
+	}
+	if err := m.readGGUFConfig(&file.Header, factors); err != nil {
 		return err
 	}
 	network := define(m.config)
@@ -37,22 +42,21 @@ func (m *Model) openGGUF(path string, conversion *dtype.Type, random bool) (err 
 		return m.initialize(*cmp.Or(conversion, new(dtype.BF16)), 0)
 	}
 	m.holder = network
-	unused := slices.DeleteFunc(file.Names(), func(name string) bool { // Ollama's files also hold a vision tower
-		return name == ropeFactorsName || strings.HasPrefix(name, "v.") || strings.HasPrefix(name, "mm.")
-	})
+	if unused, err := m.config.matchGGUFTensors(&file.Header); err != nil {
+		return err
+	} else if len(unused) > 0 {
+		m.warnings = append(m.warnings, fmt.Sprintf("%s holds %s not used, the first %.80q", path, human.Plural(len(unused), "tensor"), unused[0]))
+	}
 	var copied []*graph.Param
 	sources, rename := map[*graph.Param]ggufTensor{}, m.config.ggufNames()
 	for _, p := range network.Params {
 		source := m.config.ggufTensor(p, rename)
 		if source.Tensor, err = file.Tensor(source.Name); err != nil {
-			return fmt.Errorf("it lacks the tensor %s; download or convert it again", rename.Replace(p.Name))
+			return err
 		}
 		if p.Transposed {
 			p.Transposed = false
 			slices.Reverse(p.Shape)
-		}
-		if !slices.Equal(source.Shape, p.Shape) {
-			return fmt.Errorf("its tensor %s has the shape %v, and its settings call for %v; download or convert it again", source.Name, source.Shape, p.Shape)
 		}
 		if p.Type = source.Type; conversion != nil || !p.Role.IsMatrix() && p.Type.Quantised() {
 			p.Type = m.config.typeFor(p, *cmp.Or(conversion, &source.Type))
@@ -62,12 +66,6 @@ func (m *Model) openGGUF(path string, conversion *dtype.Type, random bool) (err 
 		} else {
 			copied, sources[p] = append(copied, p), source
 		}
-		unused = slices.DeleteFunc(unused, func(name string) bool { return name == source.Name })
-	}
-	if i := slices.IndexFunc(unused, func(name string) bool { return strings.HasSuffix(name, ".bias") }); i >= 0 {
-		return fmt.Errorf("it has the tensor %.80q, which this family does not; use another model", unused[i])
-	} else if len(unused) > 0 {
-		m.warnings = append(m.warnings, fmt.Sprintf("%s holds %s not used, the first %.80q", path, human.Plural(len(unused), "tensor"), unused[0]))
 	}
 	if err := allocate(copied); err != nil {
 		return err
@@ -80,7 +78,34 @@ func (m *Model) openGGUF(path string, conversion *dtype.Type, random bool) (err 
 	return workers.Wait()
 }
 
-func (m *Model) readGGUFConfig(file *gguf.File) error {
+// matchGGUFTensors checks that each parameter has a tensor of its shape, and names the tensors left over.
+func (c Config) matchGGUFTensors(file *gguf.Header) (unused []string, err error) {
+	used, rename := map[string]bool{ropeFactorsName: true}, c.ggufNames()
+	for _, p := range define(c).Params {
+		name := rename.Replace(p.Name)
+		if p.Transposed {
+			slices.Reverse(p.Shape)
+		}
+		if used[name] = true; !file.Has(name) {
+			return nil, fmt.Errorf("it lacks the tensor %s; download or convert it again", name)
+		} else if shape := file.Shape(name); !slices.Equal(shape, p.Shape) {
+			return nil, fmt.Errorf("its tensor %s has the shape %v, and its settings call for %v; download or convert it again", name, shape, p.Shape)
+		}
+	}
+	unused = slices.DeleteFunc(file.Names(), func(name string) bool { return used[name] || isVisionTensor(name) })
+	if i := slices.IndexFunc(unused, func(name string) bool { return strings.HasSuffix(name, ".bias") }); i >= 0 {
+		return nil, fmt.Errorf("it has the tensor %.80q, which this family does not; use another model", unused[i])
+	}
+	return unused, nil
+}
+
+// isVisionTensor knows the vision tower that Ollama's files also hold.
+func isVisionTensor(name string) bool {
+	return strings.HasPrefix(name, "v.") || strings.HasPrefix(name, "mm.")
+}
+
+// readGGUFConfig takes the values of the tensor ropeFactorsName, or nil if they are not at hand.
+func (m *Model) readGGUFConfig(file *gguf.Header, factors []float32) error {
 	if _, err := ggufFamily(file.Metadata); err != nil {
 		return err
 	}
@@ -91,19 +116,14 @@ func (m *Model) readGGUFConfig(file *gguf.File) error {
 	if len(embeddings) != 2 {
 		return errors.New("it has no token_embd.weight, and so no model; name a whole model, not a vocabulary or an adapter")
 	}
-	var factors []float32
-	if t, err := file.Tensor(ropeFactorsName); err == nil && len(t.Shape) == 1 && t.Shape[0] <= 256 {
-		factors = make([]float32, t.Shape[0])
-		dtype.Matrix{Type: t.Type, Data: t.Data, Rows: 1, Cols: len(factors)}.Row(factors, 0)
-	}
 	var err error
-	if m.configKeys, err = configFromGGUF(file.Metadata, file.Has, embeddings[0], factors); err != nil {
+	if m.configKeys, err = configFromGGUF(file.Metadata, file.Names(), embeddings[0], factors); err != nil {
 		return err
 	}
 	if m.config, err = decodeConfig(m.configKeys); err != nil {
 		return fmt.Errorf("read as a config.json, %w", err)
 	}
-	if file.Has(ropeFactorsName) && 2*len(factors) != m.config.HeadDim {
+	if half := m.config.HeadDim / 2; file.Has(ropeFactorsName) && (half > maxRoPEFactors || !slices.Equal(file.Shape(ropeFactorsName), []int{half})) {
 		return fmt.Errorf("its %s does not fit its heads; download or convert it again", ropeFactorsName)
 	}
 	m.generationKeys, err = reread(generationFromGGUF(file.Metadata))

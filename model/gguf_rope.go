@@ -13,6 +13,7 @@ const (
 	scalingKey = "rope_scaling"
 	// ropeFactorsName is the tensor that stands for Llama 3's scaling.
 	ropeFactorsName = "rope_freqs.weight"
+	maxRoPEFactors  = 256
 )
 
 // scalingKeys pairs the keys under rope.scaling in GGUF with those of rope_scaling.
@@ -33,7 +34,8 @@ func decodeGGUFRoPE(g ggufKeys, object keys, factors []float32) error {
 	}
 	factor, _ := asNumber(scaling["factor"])
 	switch kind := cmp.Or(scaling["rope_type"], any(ropeLinear)); {
-	case g.number("rope.scaling.attn_factor", 1) != 1 || g.number("rope.scaling.yarn_log_multiplier", 0) != 0:
+	case g.number("rope.scaling.attn_factor", 1) != 1 || g.number("rope.scaling.yarn_log_multiplier", 0) != 0,
+		kind == ropeYaRN && math.Abs(g.number("rope.scaling.yarn_ext_factor", 1)) != 1: // -1 asks for the default
 		return errors.New("its kind of RoPE scaling is not supported; use a model with linear, YaRN or Llama 3 scaling")
 	case kind != "none" && (kind != ropeLinear || factor != 0 && factor != 1):
 		scaling["rope_type"], object[scalingKey] = kind, scaling

@@ -127,10 +127,11 @@ func TestQuantisedExportsStayQuantised(t *testing.T) {
 	}
 }
 
-// rewritten is a converted file with other metadata, in so many parts.
+// rewritten is a converted file with other metadata, in so many parts. A nil value removes its key.
 func rewritten(t *testing.T, name string, parts int, changes gguf.Metadata) map[string][]byte {
 	file, files := openFile(t, convertedFile(name)), map[string][]byte{}
 	maps.Copy(file.Metadata, changes)
+	maps.DeleteFunc(file.Metadata, func(_ string, value any) bool { return value == nil })
 	for part := range parts {
 		var tensors []gguf.Source
 		for i, name := range file.Names() {
@@ -217,6 +218,97 @@ func TestFetchingATag(t *testing.T) {
 	t.Setenv("HF_HUB_OFFLINE", "1")
 	if again, err := fetch("Q4_K_M"); again != path {
 		t.Errorf("offline: got %s, %v", again, err)
+	}
+}
+
+func TestWhatCannotRunIsNotDownloaded(t *testing.T) {
+	vocabulary, err := bpe.Train(t.Context(), nil, 257)
+	check(t, err)
+	const oddType = "of type Q2_K"
+	for want, changes := range map[string]gguf.Metadata{
+		"expert_count":     {"qwen3.expert_count": uint32(8)},
+		"softcapping":      {"qwen3.final_logit_softcapping": float32(30)},
+		"for embeddings":   {"qwen3.attention.causal": false},
+		"longrope":         {"qwen3.rope.scaling.type": "longrope"},
+		"lacks the tensor": {"qwen3.block_count": uint32(50)},
+		oddType:            {},
+	} {
+		metadata, err := vocabulary.GGUF(257)
+		check(t, err)
+		maps.Copy(metadata, changes)
+		files := rewritten(t, "qwen3", 2, metadata)
+		if want == oddType {
+			name := openFile(t, convertedFile("qwen3")).Names()[1] // the second part's first
+			_, entry, _ := bytes.Cut(files["a-Q4_K_M-00002-of-00002.gguf"], []byte(name))
+			entry[4+8*entry[0]] = 10 // the type follows the shape
+		}
+		hubtest.New(t).Publish("main", files)
+		_, err = Fetch(t.Context(), hubtest.ID+":Q4_K_M", FetchOptions{Progress: func(file string, _, _ int64) { t.Errorf("%s: %s is downloaded", want, file) }})
+		wantError(t, err, want)
+	}
+}
+
+func TestOllamasGemma3IsRepaired(t *testing.T) {
+	const epsilon, base, localBase = "gemma3.attention.layer_norm_rms_epsilon", "gemma3.rope.freq_base", "gemma3.rope.freq_base_swa"
+	const scaling, context, softCap = "gemma3.rope.scaling.", "gemma3.context_length", "gemma3.final_logit_softcapping"
+	file := openFile(t, convertedFile("gemma3"))
+	read := func(changes gguf.Metadata, tensors ...string) (gemma3Variant, error) {
+		metadata := maps.Clone(file.Metadata)
+		maps.Copy(metadata, gguf.Metadata{scaling + "type": nil, scaling + "factor": nil, context: 131072})
+		maps.Copy(metadata, changes)
+		object, err := configFromGGUF(metadata, tensors, 37, nil)
+		if err != nil {
+			return gemma3Variant{}, err
+		}
+		c, err := decodeConfig(object)
+		return variantOf[gemma3Variant](c), err
+	}
+	plain, scaled := rope{theta: 500}, variantOf[gemma3Variant](open(t, convertedFile("gemma3"), Options{}).config).global
+	yarn := gguf.Metadata{epsilon: nil, scaling + "type": "yarn", scaling + "factor": 4, scaling + "original_context_length": 32768, scaling + "beta_fast": 64}
+	for _, c := range []struct {
+		changes gguf.Metadata
+		tensor  string
+		want    rope
+	}{
+		{nil, "", plain}, // llama.cpp's
+		{nil, "v.patch_embedding.weight", scaled},
+		{nil, "mm.mm_soft_emb_norm.weight", scaled},
+		{gguf.Metadata{epsilon: nil}, "", scaled},
+		{gguf.Metadata{"gemma3.mm.tokens_per_image": 256}, "", scaled},
+		{gguf.Metadata{"tokenizer.ggml.add_padding_token": false}, "", scaled},
+		{gguf.Metadata{epsilon: nil, context: 8192, "gemma3.block_count": 34, "gemma3.attention.sliding_window_pattern": nil}, "", scaled},
+		{gguf.Metadata{epsilon: nil, scaling + "type": "none"}, "", plain},
+		{gguf.Metadata{context: 32768, softCap: 30, base: nil, localBase: nil, "gemma3.rope.global.freq_base": 500, "gemma3.rope.local.freq_base": 20}, "", plain},
+	} {
+		if got, err := read(c.changes, c.tensor); err != nil || got.global != c.want || got.local != (rope{theta: 20}) {
+			t.Errorf("%v %s: got %+v, %v", c.changes, c.tensor, got, err)
+		}
+	}
+	if got, err := read(yarn); err != nil || got.global.factor != 4 || got.global.highTurns != 64 {
+		t.Errorf("YaRN: got %+v, %v", got, err)
+	}
+	yarn[scaling+"extrapolation_factor"] = 0.5
+	_, err := read(yarn)
+	wantError(t, err, "RoPE scaling is not supported")
+	for _, meant := range []gguf.Metadata{{softCap: 30, base: nil}, {softCap: 30, epsilon: nil}, {softCap: 20, base: nil, epsilon: nil}} {
+		_, err := read(meant)
+		wantError(t, err, softCap)
+	}
+}
+
+func TestAnEOSIDIsSavedOnce(t *testing.T) {
+	for _, changes := range []gguf.Metadata{
+		{"tokenizer.ggml.eos_token_id": uint32(2), "tokenizer.ggml.tokens": []string{"<|endoftext|>", "a", "<|im_end|>"}},
+		{"tokenizer.ggml.eos_token_id": uint32(2), eosListKey: []int32{2, 0}},
+	} {
+		dir := t.TempDir()
+		check(t, open(t, writeAll(t, rewritten(t, "qwen3", 1, changes)), Options{}).Save(dir))
+		for _, name := range []string{configFile, generationFile} {
+			saved, err := readKeys(filepath.Join(dir, name))
+			if got := fmt.Sprint(saved["eos_token_id"]); err != nil || got != "[2 0]" {
+				t.Errorf("%s has %s, %v", name, got, err)
+			}
+		}
 	}
 }
 

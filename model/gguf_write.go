@@ -58,10 +58,11 @@ func (m *Model) WriteGGUF(ctx context.Context, w io.Writer, weights string, meta
 	all := gguf.Metadata{"general.quantization_version": uint32(2)}
 	all["general.file_type"] = fileTypes[slices.MaxFunc(slices.Sorted(maps.Keys(bytesOf)), func(a, b dtype.Type) int { return bytesOf[a] - bytesOf[b] })]
 	maps.Copy(all, metadata)
-	has := func(name string) bool {
-		return slices.ContainsFunc(tensors, func(t gguf.Source) bool { return t.Name == name })
+	var names []string
+	for _, t := range tensors {
+		names = append(names, t.Name)
 	}
-	if err := m.ggufMetadata(all, has); err != nil {
+	if err := m.ggufMetadata(all, names); err != nil {
 		return err
 	}
 	return gguf.Write(w, all, tensors)

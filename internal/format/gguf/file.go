@@ -64,7 +64,7 @@ func Is(path string) bool {
 
 // Open takes a file, or any part of a split set. The caller must close it.
 func Open(path string) (*File, error) {
-	f := &File{Header: Header{entries: map[string]entry{}}, homes: map[string]*mapfile.File{}}
+	f := &File{homes: map[string]*mapfile.File{}}
 	parts := Parts(path)
 	for i, part := range parts {
 		err := f.addPart(part, i, len(parts))
@@ -97,14 +97,11 @@ func (f *File) addPart(path string, index, count int) error {
 		return fmt.Errorf("%s holds part %d of %d of a split set, which its name does not say; name the parts like model-00001-of-%05d.gguf",
 			path, ownIndex+1, max(ownCount, 1), max(ownCount, 1))
 	}
-	if index == 0 {
-		f.Metadata = h.Metadata
+	if err := f.Add(h); err != nil {
+		return fmt.Errorf("%s %w", path, err)
 	}
-	for name, e := range h.entries {
-		if f.Has(name) {
-			return fmt.Errorf("%s repeats the tensor %.80q of an earlier part; use the parts of one set", path, name)
-		}
-		f.entries[name], f.homes[name] = e, file
+	for name := range h.entries {
+		f.homes[name] = file
 	}
 	return nil
 }

@@ -58,7 +58,7 @@ func TestRoundTrip(t *testing.T) {
 
 func TestEveryTruncationIsRefused(t *testing.T) {
 	whole := sample(t, Metadata{"m": []string{"x"}, "n": []int32{1}})
-	for length := range len(whole) {
+	for length := range whole {
 		if _, err := openBytes(t, whole[:length]); err == nil {
 			t.Errorf("%d of %d bytes open", length, len(whole))
 		}

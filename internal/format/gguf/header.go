@@ -95,8 +95,9 @@ func (d *decoder) text() string {
 }
 
 func (d *decoder) value(key string) any {
-	kind, count, isArray := d.number(4), uint64(1), false
-	if isArray = kind == arrayValue; isArray {
+	kind, count := d.number(4), uint64(1)
+	isArray := kind == arrayValue
+	if isArray {
 		kind, count = d.number(4), d.number(8)
 	}
 	if !d.require(kind < uint64(len(valueTypes)) && kind != arrayValue && count <= maxArrayLength, "its key %.80q has an unknown type or over %d values", key, maxArrayLength) {
@@ -178,6 +179,20 @@ func ReadHeader(file io.Reader, size int64) (*Header, error) {
 }
 
 func padding(size, alignment int64) int64 { return -size & (alignment - 1) }
+
+// Add takes in the next part of a split set. The metadata is the first part's.
+func (h *Header) Add(part *Header) error {
+	if h.entries == nil {
+		h.Metadata, h.entries = part.Metadata, map[string]entry{}
+	}
+	for name, e := range part.entries {
+		if h.Has(name) {
+			return fmt.Errorf("repeats the tensor %.80q of an earlier part; use the parts of one set", name)
+		}
+		h.entries[name] = e
+	}
+	return nil
+}
 
 // Has reports whether there is such a tensor.
 func (h *Header) Has(name string) bool {

@@ -88,17 +88,16 @@ func (s *Snapshot) Tagged(ctx context.Context) (string, error) {
 
 // Peek gives read the start of a file that has not been downloaded. It does nothing if the
 // hub does not answer, which the download will report.
-func (s *Snapshot) Peek(ctx context.Context, name string, read func(io.Reader) error) error {
+func (s *Snapshot) Peek(ctx context.Context, name string, read func(io.Reader)) {
 	if s.cacheOnly || s.Has(name) || !isSafePath(name) {
-		return nil
+		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	if response, err := s.request(ctx, http.MethodGet, s.commit, name, 0); err == nil {
 		defer response.Body.Close()
 		if response.StatusCode == http.StatusOK {
-			return read(response.Body)
+			read(response.Body)
 		}
 	}
-	return nil
 }

@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/minigpt-go/minigpt/internal/format/gguf"
+	"github.com/minigpt-go/minigpt/internal/format/hub"
 	"github.com/minigpt-go/minigpt/model"
 )
 
@@ -75,6 +75,19 @@ func trainable(path string) (options model.Options) {
 	return options
 }
 
+// plannedShape is a fine-tune's from its model, since a Config does not say how wide a head is.
+func plannedShape(options Options) model.Config {
+	if options.Init == "" {
+		return options.Config.modelConfig()
+	}
+	m, err := model.Open(options.Init, model.Options{})
+	if err != nil {
+		return model.Config{} // which needs no memory; starting the run reports the fault
+	}
+	defer m.Close()
+	return m.Config()
+}
+
 func (c Config) withShapeOf(m model.Config) Config {
 	c.Architecture, c.VocabularySize, c.Width, c.Layers = m.Architecture, m.VocabularySize, m.Width, m.Layers
 	c.Heads, c.KVHeads, c.MLPWidth, c.Bias, c.TiedEmbeddings = m.Heads, m.KVHeads, m.MLPWidth, m.Bias, m.TiedEmbeddings
@@ -115,22 +128,12 @@ func checkApart(dir, source string) error {
 	return nil
 }
 
-// checkOutsideHubCache goes by the cache's layout, so that it knows any cache,
-// not only the one that the environment names.
 func checkOutsideHubCache(dir string) error {
-	path, err := filepath.Abs(dir)
-	if err != nil {
-		return err
+	inside, err := hub.InCache(dir)
+	if inside {
+		return badOption("%s is inside the cache of downloaded models, which a run never changes; choose another --out", dir)
 	}
-	for ; path != filepath.Dir(path); path = filepath.Dir(path) {
-		if resolved, err := filepath.EvalSymlinks(path); err == nil {
-			path = resolved
-		}
-		if strings.HasPrefix(filepath.Base(path), "models--") && holds(path, "snapshots") {
-			return badOption("%s is inside the cache of downloaded models, which a run never changes; choose another --out", dir)
-		}
-	}
-	return nil
+	return err
 }
 
 // scoreOriginal validates a fine-tune's model before its first step, once.

@@ -284,3 +284,15 @@ func TestResumeOutlivesATemplatesDate(t *testing.T) {
 	must(Resume(t.Context(), cpu(t, 1), Options{Dir: options.Dir}))
 	wantSameFiles(t, snapshot(options.Dir), want)
 }
+
+func TestAFineTunesMemoryCountsItsOwnHeads(t *testing.T) {
+	for _, architecture := range []model.Architecture{model.Qwen3, model.Gemma3} {
+		shape, dir := testmodel.Config(architecture, 264, 16), t.TempDir()
+		shape.HeadDim = 4 * shape.Width / shape.Heads
+		check(t, must(model.New(shape, 1)).Save(dir))
+		options := Options{Init: dir, Config: must(LoadFineTuneConfig(dir, ""))}
+		if got := plannedShape(options).Parameters(); got != shape.Parameters() {
+			t.Errorf("%s: got %d parameters, want %d", architecture, got, shape.Parameters())
+		}
+	}
+}

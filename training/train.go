@@ -35,7 +35,7 @@ func Train(ctx context.Context, device *kernels.Device, options Options) (Result
 	if options.Init != "" && len(options.Data.Paths) == 0 {
 		return Result{}, badOption("there is nothing to fine-tune on; name some text or conversations with --data")
 	}
-	if err := checkMemory(device, config.modelConfig()); err != nil {
+	if err := checkMemory(device, plannedShape(options)); err != nil {
 		return Result{}, err
 	}
 	if err := agreeOnPlan(job, device, runSpec{Config: config}); err != nil {

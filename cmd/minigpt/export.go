@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -15,6 +17,8 @@ import (
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/base/human"
 	"github.com/minigpt-go/minigpt/internal/compute/graph"
+	"github.com/minigpt-go/minigpt/internal/format/gguf"
+	"github.com/minigpt-go/minigpt/internal/format/hub"
 	"github.com/minigpt-go/minigpt/internal/format/tokenizerfiles"
 	"github.com/minigpt-go/minigpt/internal/text/bpe"
 	"github.com/minigpt-go/minigpt/model"
@@ -46,7 +50,9 @@ func newExportCommand(s *streams) *cobra.Command {
 	return cmd
 }
 
-func (o *exportOptions) toGGUF() bool { return strings.EqualFold(filepath.Ext(o.out), ".gguf") }
+func hasGGUFName(path string) bool { return strings.EqualFold(filepath.Ext(path), ".gguf") }
+
+func (o *exportOptions) toGGUF() bool { return hasGGUFName(o.out) }
 
 func (o *exportOptions) check() error {
 	conversion, err := dtype.ParseConversion(o.weights)
@@ -57,20 +63,33 @@ func (o *exportOptions) check() error {
 		return usageErrorf("--weights %w", err)
 	case conversion != nil && conversion.Quantised() && !o.toGGUF():
 		return usageErrorf("a folder cannot hold %s weights; choose f32 or bf16, or end --out in .gguf", o.weights)
+	case hasGGUFName(filepath.Clean(o.out)) != o.toGGUF():
+		return usageErrorf("%s names a folder as if it were a GGUF file; end --out in .gguf for a file, or choose another name", o.out)
+	case !slices.Equal(gguf.Parts(o.out), []string{o.out}):
+		return usageErrorf("%s is named as a part of a split set, and export writes one whole file; choose another --out", o.out)
+	}
+	return nil
+}
+
+// checkOut refuses to replace what must stay, above all the model at source.
+func (o *exportOptions) checkOut(source string) error {
+	if inside, err := hub.InCache(o.out); err != nil {
+		return err
+	} else if inside {
+		return usageErrorf("%s is inside the cache of downloaded models, which export never changes; choose another --out", o.out)
 	}
 	info, err := os.Stat(o.out)
 	if err != nil {
 		return nil //nolint:nilerr // nothing is there to lose, and writing reports any other fault
 	}
-	source, _ := os.Stat(o.model.name)
 	entries, _ := os.ReadDir(o.out)
-	_, noRun := os.Stat(filepath.Join(o.out, "resume.state"))
+	isRun := slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == "resume.state" || e.Name() == "metrics.jsonl" })
 	switch {
-	case os.SameFile(info, source):
-		return usageErrorf("%s is the model to export; choose another --out", o.out)
+	case source != "" && shareAFile(o.out, source):
+		return usageErrorf("%s holds the model to export; choose another --out", o.out)
 	case info.IsDir() == o.toGGUF():
 		return fmt.Errorf("%s is in the way, since GGUF is a file and any other export a folder; choose another --out", o.out)
-	case noRun == nil:
+	case isRun:
 		return fmt.Errorf("%s holds a run, which export never replaces; choose another --out", o.out)
 	case !o.overwrite && (o.toGGUF() || len(entries) > 0):
 		return fmt.Errorf("%s already exists; replace it with --overwrite, or choose another --out", o.out)
@@ -78,8 +97,37 @@ func (o *exportOptions) check() error {
 	return nil
 }
 
+// shareAFile reports whether two models have a file in common, by whatever links.
+func shareAFile(a, b string) bool {
+	others := modelFiles(b)
+	return slices.ContainsFunc(modelFiles(a), func(file fs.FileInfo) bool {
+		return slices.ContainsFunc(others, func(other fs.FileInfo) bool { return os.SameFile(file, other) })
+	})
+}
+
+// modelFiles are the parts of a GGUF file, or a folder's files less any GGUF that lies among them.
+func modelFiles(path string) (files []fs.FileInfo) {
+	paths := gguf.Parts(path)
+	entries, _ := os.ReadDir(filepath.Clean(path)) // a file has none
+	for _, entry := range entries {
+		if !hasGGUFName(entry.Name()) {
+			paths = append(paths, filepath.Join(path, entry.Name()))
+		}
+	}
+	for _, path := range paths {
+		if info, err := os.Stat(path); err == nil && !info.IsDir() {
+			files = append(files, info)
+		}
+	}
+	return files
+}
+
 func runExport(ctx context.Context, s *streams, o *exportOptions) error {
 	if err := o.check(); err != nil {
+		return err
+	}
+	o.out = filepath.Clean(o.out) // as joining a file's name to it would
+	if err := o.checkOut(o.model.name); err != nil {
 		return err
 	}
 	if !o.toGGUF() {
@@ -90,6 +138,9 @@ func runExport(ctx context.Context, s *streams, o *exportOptions) error {
 		return err
 	}
 	defer m.Close()
+	if err := o.checkOut(m.dir); err != nil { // only now is the newest run or a download known
+		return err
+	}
 	if o.toGGUF() {
 		err = exportGGUF(ctx, m, o)
 	} else {

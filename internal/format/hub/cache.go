@@ -115,3 +115,21 @@ func copyFile(from, path string) error {
 		return err
 	})
 }
+
+// InCache reports whether path is or would be inside a cached model. It goes by the layout,
+// so that it knows any cache, not only the one that the environment names.
+func InCache(path string) (bool, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return false, err
+	}
+	for ; path != filepath.Dir(path); path = filepath.Dir(path) {
+		if resolved, err := filepath.EvalSymlinks(path); err == nil {
+			path = resolved
+		}
+		if _, err := os.Lstat(filepath.Join(path, "snapshots")); err == nil && strings.HasPrefix(filepath.Base(path), "models--") {
+			return true, nil
+		}
+	}
+	return false, nil
+}

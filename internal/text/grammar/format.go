@@ -73,8 +73,13 @@ func (c *compiler) readFormat(s *schema, v *value) {
 		part.patterns, part.maxLength = []pattern{{"^(" + f.pattern + ")$", v}}, f.maxLength
 		s.also = append(s.also, part)
 	case v.text == "password": // Pydantic's SecretStr is any string.
-	case v.parent.get("pattern") != nil && !slices.Contains(otherStandardFormats, v.text): // Zod names its patterns.
+	case hasPattern(v.parent) && !slices.Contains(otherStandardFormats, v.text): // Zod names its patterns.
 	default:
 		c.fail(v.errorf("uses the format %q, which is not supported; remove it, or use a pattern", v.text))
 	}
+}
+
+// hasPattern also looks in allOf, where Zod puts a string's patterns if it has several.
+func hasPattern(schema *value) bool {
+	return schema.get("pattern") != nil || slices.ContainsFunc(schema.get("allOf").list(), hasPattern)
 }

@@ -67,7 +67,9 @@ class Solution(BaseModel):
 
 
 HOME = Address(street='12 "Old" Mill Road', city="Zürich", postcode="80001")
-STORY = "She studied mathematics in London, and later wrote the first published program for a machine that was never built."
+STORY = (
+    "She studied mathematics in London, and later wrote the first published program for a machine that was never built."
+)
 STEPS = [
     Step(explanation="Subtract 7 from both sides to leave the term with the unknown alone.", output="8x = -30"),
     Step(explanation="Divide both sides by 8, and reduce the fraction to its lowest terms.", output="x = -15/4"),

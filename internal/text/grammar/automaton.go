@@ -341,7 +341,8 @@ func (b *subsets) moves(set []int, targets [][]int) state {
 		}
 		to := -1
 		if len(outs) > 0 && b.spend(b.at, 5) {
-			key, known := packNumbers(outs), false
+			key := packNumbers(outs)
+			var known bool
 			if to, known = numbers[key]; !known {
 				to = b.number(outs)
 				numbers[key] = to

@@ -248,7 +248,8 @@ func TestAmbiguityDoesNotMultiply(t *testing.T) {
 	v := awkwardVocabulary()
 	m := v.Start(mustCompile(t, `{"anyOf":[`+numbered(4, branch)+`]}`))
 	for _, part := range slices.Concat(slices.Repeat([]string{`["`, `a`, `",`}, 40), []string{"[]"}, slices.Repeat([]string{",2]", "]"}, 20)) {
-		before, ok := v.cache.lastID, false
+		before := v.cache.lastID
+		var ok bool
 		m.Mask()
 		if m, ok = feed(m, part); !ok || v.cache.lastID-before > 50_000 {
 			t.Fatalf("%q: taken %v, with %d new terms", part, ok, v.cache.lastID-before)

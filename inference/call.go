@@ -5,6 +5,8 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/minigpt-go/minigpt/internal/text/grammar"
 )
 
 // A call is one request for sequences. They become rows only as the scheduler has room.
@@ -17,6 +19,8 @@ type call struct {
 	stream      func(Chunk) error
 	// onDevice says that the device draws the tokens.
 	onDevice bool
+	// format is the start of Options.Schema, if there is one.
+	format grammar.Matcher
 
 	// rows are under way, up to mostRows of them, and next is the first result that has had none.
 	rows           []*row
@@ -27,10 +31,17 @@ type call struct {
 
 func (s *Sampler) newCall(prompts [][]int32, options *Options) (*call, error) {
 	results, err := s.emptyResults(prompts, *options)
-	return &call{
+	if err != nil {
+		return nil, err
+	}
+	c := &call{
 		sampler: s, options: options, results: results, stream: options.Stream, mostRows: s.scheduler.Parallel,
 		onDevice: s.scheduler.Chooser != nil && !options.needsHost(),
-	}, err
+	}
+	if options.Schema != nil {
+		c.format = s.vocabulary.forGrammars().Start((*grammar.Grammar)(options.Schema))
+	}
+	return c, nil
 }
 
 func (c *call) finished() bool { return c.err != nil || c.next == len(c.results) && len(c.rows) == 0 }

@@ -1,6 +1,7 @@
 package inference
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -59,12 +60,14 @@ func (c *chooser) choose(raw []float32, r *row, guessed int) (d drawn, err error
 	for id, bias := range o.LogitBias {
 		logits[id] += float32(bias)
 	}
+	sampling.Restrict(logits, ch.Allowed)
 	step := Step{Index: r.index, TokenIDs: slices.Clip(r.tokens), Logits: c.view, Random: sampling.Random(ch.Seed, uint64(ch.Position))}
 	if o.Adjust != nil {
 		if err := o.Adjust(step); err != nil {
 			return d, err
 		}
 		c.vocabulary.maskUnused(logits)
+		sampling.Restrict(logits, ch.Allowed)
 	}
 	if o.Choose != nil {
 		d.token, err = o.Choose(step)
@@ -72,10 +75,16 @@ func (c *chooser) choose(raw []float32, r *row, guessed int) (d drawn, err error
 		d.token, err = c.scratch.FromLogits(logits, ch.Temperature, sampling.Filter{TopK: int(ch.TopK), TopP: ch.TopP, MinP: ch.MinP}, step.Random)
 	}
 	if err != nil {
+		if ch.Allowed != nil && slices.Max(ch.Allowed) == 0 {
+			err = errors.New("the vocabulary has no token that the schema allows next")
+		}
 		return d, err
 	}
 	if _, ok := c.vocabulary.text(d.token); !ok {
 		return d, fmt.Errorf("Options.Choose returned %d, which is not the id of a token", d.token)
+	}
+	if ch.Allowed != nil && ch.Allowed[d.token/32]>>(d.token%32)&1 == 0 {
+		return d, fmt.Errorf("Options.Choose returned %d, which the schema does not allow", d.token)
 	}
 	if ch.WantLogProb {
 		total := sampling.LogSumExp(raw)

@@ -22,7 +22,7 @@ type FinishReason string
 
 // The reasons for a sequence to end.
 const (
-	FinishEOS     FinishReason = "eos"     // the model drew an end-of-text token
+	FinishEOS     FinishReason = "eos"     // the model drew an end-of-text token, or completed Options.Schema
 	FinishStop    FinishReason = "stop"    // the text reached one of Options.Stop
 	FinishLength  FinishReason = "length"  // it has Options.MaxTokens new tokens
 	FinishContext FinishReason = "context" // it outgrew the context under OverflowStop

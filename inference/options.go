@@ -66,6 +66,9 @@ type Options struct {
 	Overflow  Overflow
 	// NoCache evaluates the whole sequence for each token, to check the cache.
 	NoCache bool
+	// Schema, if set, masks every token that could not lead to a valid JSON value. A sequence
+	// that finishes with [FinishEOS] is one. It cannot go with Stop or IgnoreEOS.
+	Schema *Schema
 	// Speculate makes generation faster where the next tokens can be guessed. It does
 	// nothing under NoCache, Adjust or Choose.
 	Speculate Speculation
@@ -99,7 +102,7 @@ type Step struct {
 	Index int
 	// TokenIDs is the prompt and the new tokens so far. It must not be changed.
 	TokenIDs []int32
-	// Logits is a float32 vector over the vocabulary, after the penalties and the bias.
+	// Logits is a float32 vector over the vocabulary, after the penalties, the bias and any Schema.
 	// -Inf masks a token.
 	Logits *tensor.Dense
 	// Random is uniform, and depends only on the seed and the position.
@@ -157,7 +160,7 @@ func (o Options) Validate() error {
 	case o.Overflow != OverflowSlide && o.Overflow != OverflowShift && o.Overflow != OverflowStop:
 		return badOption("the overflow policy must be slide, shift or stop, not %q", o.Overflow)
 	}
-	return nil
+	return o.checkSchema()
 }
 
 func badOption(format string, args ...any) error {

@@ -13,7 +13,7 @@ import (
 
 // A field without a row would have no flag and no range, and a GPU would ignore it.
 func TestEveryOptionIsDeclared(t *testing.T) {
-	declared, stored := []string{"LogProbs", "PromptLogProbs", "TopLogProbs", "IsReply", "Stream", "Adjust", "Choose"}, []string{}
+	declared, stored := []string{"LogProbs", "PromptLogProbs", "TopLogProbs", "Schema", "IsReply", "Stream", "Adjust", "Choose"}, []string{}
 	for _, option := range sampling.Options {
 		if declared = append(declared, option.Field); option.Key != "" {
 			stored = append(stored, option.Field)

@@ -8,6 +8,7 @@ import (
 	"github.com/minigpt-go/minigpt/inference/internal/scheduler"
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/internal/compute/sampling"
+	"github.com/minigpt-go/minigpt/internal/text/grammar"
 )
 
 // row is a sequence being generated.
@@ -29,6 +30,8 @@ type row struct {
 	choices []backend.Choice
 	drawn   []drawn
 	guesser guesser
+	// Under a schema, format is the point after the tokens, and guessedFormat after the guesses.
+	format, guessedFormat grammar.Matcher
 }
 
 // drawn is a token that has yet to join its sequence.
@@ -40,7 +43,7 @@ type drawn struct {
 
 func (c *call) newRow(index int) *row {
 	s, o, result := c.sampler, c.options, &c.results[index]
-	r := &row{call: c, index: index, result: result, start: result.PromptTokensCut}
+	r := &row{call: c, index: index, result: result, start: result.PromptTokensCut, format: c.format}
 	// The prompt has no spare capacity, so the first new token copies it. Only
 	// the callbacks need the part that the model never sees.
 	if o.Adjust == nil && o.Choose == nil {
@@ -81,11 +84,16 @@ func (r *row) ask() {
 	}
 	r.Tokens, r.guesses, r.choices, r.drawn = r.tokens[r.start-r.omitted:], r.guesses[:0], r.choices[:0], r.drawn[:0]
 	r.Rewind(len(r.Tokens) - 1) // past wrong guesses
+	r.guessedFormat = r.format
 	r.addChoice(r.penalised.ids)
 }
 
 // canFollow reports whether a guess of that token would leave more to draw.
 func (r *row) canFollow(token int32) bool {
+	if r.call.options.Schema != nil {
+		next, allowed := r.guessedFormat.Next(token)
+		return allowed && !next.Finished()
+	}
 	return r.call.options.IgnoreEOS || !slices.Contains(r.call.sampler.vocabulary.eos, token)
 }
 
@@ -96,12 +104,18 @@ func (r *row) guess(token int32) {
 	if penalised != nil {
 		penalised = append(penalised, token)
 	}
+	if r.call.options.Schema != nil {
+		r.guessedFormat, _ = r.guessedFormat.Next(token)
+	}
 	r.addChoice(penalised)
 }
 
 func (r *row) addChoice(penalised []int32) {
 	choice := r.call.options.choice(r.result.Seed)
 	choice.Position, choice.Penalised = r.length()+len(r.guesses), penalised
+	if r.call.options.Schema != nil {
+		choice.Allowed = r.guessedFormat.Mask()
+	}
 	r.choices = append(r.choices, choice)
 	if r.Logits = len(r.choices); r.call.onDevice {
 		r.Choices = r.choices
@@ -169,6 +183,11 @@ func (r *row) accept(d drawn) FinishReason {
 	piece, _ := vocabulary.text(token)
 	if stopped := r.text.add(piece); stopped {
 		return FinishStop
+	}
+	if o.Schema != nil {
+		if r.format, _ = r.format.Next(token); r.format.Finished() {
+			return FinishEOS
+		}
 	}
 	return r.limitReached()
 }

@@ -127,6 +127,9 @@ func (s *Sampler) generate(ctx context.Context, prompts [][]int32, completions [
 		return nil, err
 	}
 	defer s.end()
+	if options.Schema != nil && completions != nil {
+		return nil, badOption("healing writes text that a schema does not check; drop one of them")
+	}
 	c, err := s.newCall(prompts, &options)
 	if err != nil {
 		return nil, err
@@ -227,8 +230,8 @@ func (s *Sampler) emptyResults(prompts [][]int32, o Options) ([]Result, error) {
 		return nil, badOption("there are %d seeds for %d prompts; give one for all or one for each", len(o.Seeds), len(prompts))
 	case o.Speculate == SpeculateDraft && s.draft == nil:
 		return nil, badOption("there is no draft model to speculate with; give one, or use lookup")
-	case len(o.Stop) > 0 && s.vocabulary.tokenizer == nil:
-		return nil, badOption("stop strings need a Sampler with a tokenizer")
+	case (len(o.Stop) > 0 || o.Schema != nil) && s.vocabulary.tokenizer == nil:
+		return nil, badOption("stop strings and schemas need a Sampler with a tokenizer")
 	}
 	prompts, err := s.vocabulary.prepare(prompts)
 	if err != nil {

@@ -127,7 +127,7 @@ func estimateCost(network *graph.Network, onGPU bool) (c stepCost) {
 		c.first += 60e6 * float64(network.Pages.Layers+network.WindowPages.Layers)
 		c.perRow = 0.03 * c.first
 	} else {
-		c.perRow = 0.25 * weights
+		c.perRow = 0.2 * weights
 	}
 	return c
 }

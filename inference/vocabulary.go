@@ -4,9 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/minigpt-go/minigpt/internal/compute/sampling"
 	"github.com/minigpt-go/minigpt/internal/text/bpe"
+	"github.com/minigpt-go/minigpt/internal/text/grammar"
 	"github.com/minigpt-go/minigpt/model"
 	"github.com/minigpt-go/minigpt/tokenizer"
 )
@@ -20,10 +22,13 @@ type vocabulary struct {
 	eos    []int32
 	// starts are the ids that an empty prompt could start from, the best first.
 	starts []int32
+	// forGrammars needs a tokenizer.
+	forGrammars func() *grammar.Vocabulary
 }
 
 func newVocabulary(config model.Config, tok *tokenizer.Tokenizer) *vocabulary {
 	v := &vocabulary{size: config.VocabularySize, tokenizer: tok}
+	v.forGrammars = sync.OnceValue(v.grammarVocabulary)
 	bos, eos := slices.Clone(config.BOS), slices.Clone(config.EOS)
 	if tok != nil {
 		if id, ok := tok.BOS(); ok {

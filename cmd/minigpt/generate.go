@@ -151,7 +151,7 @@ func (o *generateOptions) generate(ctx context.Context, s *streams, work func(*g
 	defer g.sampler.Close()
 
 	g.printer = &samplePrinter{
-		streams: s, json: o.json, chat: &o.chat, samples: g.options.Samples,
+		streams: s, json: o.json, chat: &o.chat, samples: g.options.Samples, schema: g.options.Schema != nil,
 		context: m.Config().ContextLength, slides: g.options.Overflow != inference.OverflowStop,
 	}
 	g.options.LogProbs, g.options.Stream = o.json, g.printer.receive

@@ -19,6 +19,7 @@ type samplePrinter struct {
 	json             bool
 	chat             *chatFlags
 	samples, context int
+	schema           bool
 	slides           bool // the model goes on past its context
 
 	// prompts are the group at work, and before counts those of earlier groups.
@@ -120,6 +121,10 @@ func (p *samplePrinter) warnOfLongPrompt(r *inference.Result) {
 func (p *samplePrinter) finish(r *inference.Result) {
 	p.tokens += len(r.TokenIDs)
 	p.full = p.full || r.FinishReason == inference.FinishContext
+	if p.schema && r.FinishReason != inference.FinishEOS && p.firstTime("schema") {
+		p.warnf("the JSON for %s was cut at %s tokens; raise --max-tokens, or bound the schema's strings and arrays",
+			p.promptName(p.current/p.samples), human.Count(len(r.TokenIDs)))
+	}
 	if p.current == 0 {
 		p.seed = r.Seed
 	}

@@ -3,11 +3,15 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
+	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/minigpt-go/minigpt/inference"
+	"github.com/minigpt-go/minigpt/internal/base/textfile"
 	"github.com/minigpt-go/minigpt/internal/compute/sampling"
 )
 
@@ -15,12 +19,14 @@ import (
 type samplingFlags struct {
 	values  inference.Options
 	changed func(name string) bool
+	schema  string
 }
 
 func (f *samplingFlags) register(cmd *cobra.Command) {
 	f.values = inference.ModelOptions(nil)
 	flags := cmd.Flags()
 	f.changed = flags.Changed
+	flags.StringVar(&f.schema, "json-schema", "", "hold the output to the JSON Schema in this `file`, or given here as {...}")
 	for _, o := range sampling.Options {
 		switch value := o.Pointer(&f.values).(type) {
 		case *int:
@@ -47,11 +53,39 @@ func (f *samplingFlags) register(cmd *cobra.Command) {
 }
 
 // check finds a bad flag before anything is loaded.
-func (f *samplingFlags) check() error { return asUsageError(f.values.Validate()) }
+func (f *samplingFlags) check() (err error) {
+	if f.changed("json-schema") {
+		if f.changed("heal") {
+			return usageErrorf("--heal writes text that a schema does not check; drop it or --json-schema")
+		}
+		if f.values.Schema, err = readSchema(f.schema); err != nil {
+			return usageErrorf("--json-schema: %w", err)
+		}
+	}
+	return asUsageError(f.values.Validate())
+}
+
+func readSchema(source string) (*inference.Schema, error) {
+	if strings.HasPrefix(strings.TrimSpace(source), "{") {
+		return inference.NewSchema([]byte(source))
+	}
+	file, err := os.Open(source)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	const beyondAnySchema = 64 << 20
+	text, err := io.ReadAll(io.LimitReader(textfile.NewReader(file, textfile.Unchecked), beyondAnySchema))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", source, err)
+	}
+	return inference.NewSchema(text)
+}
 
 // options takes each sampling option from its flag, or else from the model.
 func (f *samplingFlags) options(m *loadedModel) (inference.Options, error) {
 	o := inference.ModelOptions(m.Model)
+	o.Schema = f.values.Schema
 	for _, option := range sampling.Options {
 		if f.changed(option.Name) {
 			option.Set(&o, option.Get(&f.values))

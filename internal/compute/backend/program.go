@@ -65,8 +65,10 @@ type Choice struct {
 	TopP, MinP, Temperature, Penalty float32
 	Seed                             uint64
 	// Position is the length of the sequence so far, and Penalised its distinct ids.
-	Position    int
-	Penalised   []int32
+	Position  int
+	Penalised []int32
+	// Allowed, unless nil, has a bit for each id that may be drawn, from the lowest bit of word 0.
+	Allowed     []uint32
 	WantLogProb bool
 }
 

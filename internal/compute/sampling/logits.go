@@ -1,6 +1,10 @@
 package sampling
 
-import "math"
+import (
+	"math"
+	"math/bits"
+	"slices"
+)
 
 // Masked is the logit of a token that must not be drawn.
 var Masked = float32(math.Inf(-1))
@@ -29,6 +33,25 @@ func (s *Scratch) Penalize(logits []float32, seen []int32, penalty float32) {
 		s.penalised[id] = false
 	}
 }
+
+// Restrict masks each id whose bit in allowed is clear or missing. A nil set allows all.
+func Restrict(logits []float32, allowed []uint32) {
+	for word := 0; allowed != nil && word*32 < len(logits); word++ {
+		group, refused := logits[word*32:min(word*32+32, len(logits))], ^uint32(0)
+		if word < len(allowed) {
+			refused = ^allowed[word]
+		}
+		if refused == ^uint32(0) {
+			copy(group, allMasked)
+			continue
+		}
+		for ; refused != 0 && bits.TrailingZeros32(refused) < len(group); refused &= refused - 1 {
+			group[bits.TrailingZeros32(refused)] = Masked
+		}
+	}
+}
+
+var allMasked = slices.Repeat([]float32{Masked}, 32)
 
 // LogSumExp is what to subtract from a logit to get its log probability.
 func LogSumExp(logits []float32) float64 {

@@ -25,6 +25,7 @@ struct __align__(16) CachedRow {
 struct Adjustment {
   float penalty;
   u32 seen, seenCount, masked, maskedCount;  // lists of ids
+  u32 allowed, allowedWords;                 // a bit for each id, or no words
 };
 
 // The twin of backend.DropoutKey and DropoutKeeps.

@@ -48,7 +48,7 @@ extern "C" __global__ void __launch_bounds__(1024) sumLosses(u32 rows, const Cal
   if (threadIdx.x == 0) *loss = sum * call->lossScale;
 }
 
-// Copies the logits with the repetition penalty and the mask applied. An id that is
+// Copies the logits with the repetition penalty and the masks applied. An id that is
 // seen twice is penalised once, because each write starts from the raw value.
 extern "C" __global__ void __launch_bounds__(1024) adjustLogits(int cols, const Call* call, const Adjustment* adjustments, const float* raw, float* adjusted) {
   const Adjustment a = adjustments[blockIdx.x];
@@ -62,6 +62,13 @@ extern "C" __global__ void __launch_bounds__(1024) adjustLogits(int cols, const 
   }
   __syncthreads();
   for (u32 i = threadIdx.x; i < a.maskedCount; i += blockDim.x) adjusted[call->list<int>(a.masked)[i]] = kMinusInfinity;
+  if (a.allowedWords == 0) return;
+  const u32* allowed = call->list<u32>(a.allowed);
+#pragma unroll 8
+  for (u32 id = threadIdx.x; id < cols; id += blockDim.x) {
+    const u32 word = id / 32 < a.allowedWords ? __ldg(allowed + id / 32) : 0;
+    if (!(word >> id % 32 & 1)) adjusted[id] = kMinusInfinity;
+  }
 }
 
 extern "C" __global__ void __launch_bounds__(1024) chosenLogProbs(int cols, const float* raw, const i64* ids, float* logProbs) {

@@ -29,7 +29,7 @@ func ShapeOf(call *backend.Call) Shape {
 	}
 	s.Windowed = s.Cached && len(call.Segments[0].WindowPages) > 0
 	for _, choice := range call.Choices {
-		s.Adjusts = s.Adjusts || choice.Penalty != 1 || len(call.Masked) > 0
+		s.Adjusts = s.Adjusts || choice.Penalty != 1 || len(call.Masked) > 0 || len(choice.Allowed) > 0
 		s.LogProbs = s.LogProbs || choice.WantLogProb
 	}
 	return s
@@ -47,7 +47,7 @@ type Layout struct {
 const (
 	headerBytes     = 48
 	cachedRowWords  = 4
-	adjustmentWords = 5
+	adjustmentWords = 7
 )
 
 func aligned(bytes int) int { return (bytes + 15) &^ 15 }
@@ -81,7 +81,7 @@ func (l *Layout) Size(call *backend.Call) int {
 		size += aligned(8*len(segment.Pages)) + aligned(8*len(segment.WindowPages))
 	}
 	for _, choice := range call.Choices {
-		size += aligned(4 * len(penalised(choice)))
+		size += aligned(4*len(penalised(choice))) + aligned(4*len(choice.Allowed))
 	}
 	return size
 }
@@ -138,7 +138,10 @@ func (l *Layout) Pack(block []byte, call *backend.Call, addresses, windowAddress
 		array[uint64](block, l.DrawPositions)[i] = uint64(choice.Position)
 		seen := penalised(choice)
 		copy(array[uint32](block, l.Adjustments)[adjustmentWords*i:],
-			[]uint32{math.Float32bits(choice.Penalty), list(seen), uint32(len(seen)), masked, uint32(len(call.Masked))})
+			[]uint32{
+				math.Float32bits(choice.Penalty), list(seen), uint32(len(seen)), masked, uint32(len(call.Masked)),
+				list(dtype.View[int32](dtype.Bytes(choice.Allowed))), uint32(len(choice.Allowed)),
+			})
 	}
 }
 

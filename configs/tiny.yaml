@@ -1,4 +1,4 @@
-# The default: a first model in about a minute on two cores.
+# A small Llama with AdamW. A config file that names no preset starts from this.
 architecture: llama
 vocabulary_size: 1024
 context_length: 128

@@ -9,7 +9,6 @@ import (
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/internal/compute/ranks"
 	"github.com/minigpt-go/minigpt/kernels"
-	"github.com/minigpt-go/minigpt/model"
 	"github.com/minigpt-go/minigpt/training/internal/tokencache"
 )
 
@@ -45,7 +44,7 @@ func Benchmark(ctx context.Context, device *kernels.Device, config Config, steps
 	if err := checkMemory(device, config.modelConfig()); err != nil {
 		return Speed{}, err
 	}
-	m, err := model.New(config.modelConfig(), config.Seed)
+	m, err := config.newModel(config.modelConfig())
 	if err != nil {
 		return Speed{}, err
 	}

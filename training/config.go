@@ -42,7 +42,7 @@ type Config struct {
 	// among that many passes, which saves memory and changes only the rounding.
 	BatchSize    int `json:"batch_size"`
 	Accumulation int `json:"accumulation"`
-	// The rate rises to LearningRate over WarmupSteps, then follows a cosine down
+	// The rate rises to LearningRate over WarmupSteps, then follows the Schedule down
 	// to the share DecayTo of it.
 	LearningRate float64 `json:"learning_rate"`
 	WarmupSteps  int     `json:"warmup_steps"`
@@ -56,6 +56,22 @@ type Config struct {
 	// Float32 makes a GPU compute in float32, as the CPU always does, and not in bfloat16.
 	Float32 bool `json:"float32"`
 
+	// For the rest, the zero value stands for the default.
+
+	// Optimizer is "adamw", the default, or "muon": Muon for the hidden matrices and AdamW for the rest.
+	Optimizer string `json:"optimizer,omitzero"`
+	// These multiply LearningRate for Muon (default 5), and for embeddings that are not tied (default 1).
+	MuonRateFactor      float64 `json:"muon_rate_factor,omitzero"`
+	EmbeddingRateFactor float64 `json:"embedding_rate_factor,omitzero"`
+	MuonMomentum        float64 `json:"muon_momentum,omitzero"` // default 0.95
+	AdamEpsilon         float64 `json:"adam_epsilon,omitzero"`  // default 1e-8
+	// Schedule is "cosine", the default, or "wsd": a level rate, then a linear fall over the
+	// last DecayShare (default 0.6) of the steps.
+	Schedule   string  `json:"schedule,omitzero"`
+	DecayShare float64 `json:"decay_share,omitzero"`
+	// Initialization is "normal", the default, or "zero_outputs", in which each layer starts by adding nothing.
+	Initialization string `json:"initialization,omitzero"`
+
 	// chosen is zero except while a config is being loaded, or waits for its Epochs to become Steps.
 	chosen chosenKeys
 }
@@ -68,8 +84,18 @@ const (
 
 // Validate reports the first value that is out of range, by its key.
 func (c Config) Validate() error {
+	c = c.explicit()
+	for _, choice := range []struct{ key, value, first, second string }{
+		{"optimizer", c.Optimizer, adamW, muon},
+		{"schedule", c.Schedule, cosine, wsd},
+		{"initialization", c.Initialization, normal, zeroOutputs},
+	} {
+		if choice.value != choice.first && choice.value != choice.second {
+			return badOption("%s must be %s or %s, not %.60q", choice.key, choice.first, choice.second, choice.value)
+		}
+	}
 	longestWarmup := c.Steps
-	if c.Epochs > 0 {
+	if c.Epochs > 0 || c.Schedule == wsd {
 		longestWarmup = maxSteps
 	}
 	for _, whole := range []struct {
@@ -95,6 +121,7 @@ func (c Config) Validate() error {
 	}
 	// The devices take these as float32.
 	finite := func(v float64) bool { return v >= 0 && v <= math.MaxFloat32 }
+	positive := func(v float64) bool { return finite(v) && float32(v) > 0 }
 	share := func(v float64) bool { return v >= 0 && float32(v) < 1 }
 	for _, number := range []struct {
 		key   string
@@ -104,12 +131,17 @@ func (c Config) Validate() error {
 	}{
 		{"epochs", c.Epochs, finite(c.Epochs), "finite and above 0"},
 		{"dropout", c.Dropout, share(c.Dropout), "at least 0 and less than 1"},
-		{"learning_rate", c.LearningRate, finite(c.LearningRate) && float32(c.LearningRate) > 0, "finite and above 0"},
+		{"learning_rate", c.LearningRate, positive(c.LearningRate), "finite and above 0"},
 		{"decay_to", c.DecayTo, c.DecayTo >= 0 && c.DecayTo <= 1, "from 0 to 1"},
 		{"beta1", c.Beta1, share(c.Beta1), "at least 0 and less than 1"},
 		{"beta2", c.Beta2, share(c.Beta2), "at least 0 and less than 1"},
 		{"weight_decay", c.WeightDecay, finite(c.WeightDecay), "finite and at least 0"},
 		{"clip_norm", c.ClipNorm, finite(c.ClipNorm), "finite and at least 0"},
+		{"muon_rate_factor", c.MuonRateFactor, positive(c.MuonRateFactor), "finite and above 0"},
+		{"embedding_rate_factor", c.EmbeddingRateFactor, positive(c.EmbeddingRateFactor), "finite and above 0"},
+		{"muon_momentum", c.MuonMomentum, positive(c.MuonMomentum) && share(c.MuonMomentum), "above 0 and less than 1"},
+		{"adam_epsilon", c.AdamEpsilon, positive(c.AdamEpsilon), "finite and above 0"},
+		{"decay_share", c.DecayShare, c.DecayShare > 0 && c.DecayShare <= 1, "above 0 and at most 1"},
 	} {
 		if !number.ok {
 			return badOption("%s must be %s, not %v", number.key, number.rule, number.value)
@@ -133,13 +165,4 @@ func (c Config) modelConfig() model.Config {
 		Width: c.Width, Layers: c.Layers, Heads: c.Heads, KVHeads: c.KVHeads, MLPWidth: c.MLPWidth,
 		Bias: c.Bias, TiedEmbeddings: c.TiedEmbeddings, Dropout: c.Dropout,
 	}
-}
-
-// learningRateAt is the rate of a step, counted from 1.
-func (c Config) learningRateAt(step int) float64 {
-	if step <= c.WarmupSteps {
-		return c.LearningRate * float64(step) / float64(c.WarmupSteps)
-	}
-	done := float64(step-c.WarmupSteps) / float64(c.Steps-c.WarmupSteps)
-	return c.LearningRate * (c.DecayTo + (1-c.DecayTo)*(1+math.Cos(math.Pi*done))/2)
 }

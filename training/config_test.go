@@ -10,7 +10,7 @@ import (
 )
 
 func TestPresets(t *testing.T) {
-	if got := strings.Join(Presets(), " "); got != "chat finetune gpt2-124m nanogpt-cpu nanogpt-gpu small tiny" {
+	if got := strings.Join(Presets(), " "); got != "base chat finetune gpt2-124m nanogpt-cpu nanogpt-gpu quick small tiny" {
 		t.Errorf("the presets are %s", got)
 	}
 	for _, name := range Presets() {
@@ -22,8 +22,8 @@ func TestPresets(t *testing.T) {
 	if got := must(LoadConfig("gpt2-124m")).modelConfig().Parameters(); got != 124_439_808+47*768 {
 		t.Errorf("gpt2-124m has %d parameters", got)
 	}
-	if must(LoadConfig("")) != must(LoadConfig("tiny")) {
-		t.Error("tiny is not the default")
+	if must(LoadConfig("")) != must(LoadConfig("quick")) {
+		t.Error("quick is not the default")
 	}
 }
 
@@ -89,6 +89,7 @@ func TestEveryValueIsChecked(t *testing.T) {
 		"vocabulary_size=256", "steps=0", "steps=1.5", "steps=1e30", "batch_size=0", "batch_size=1e9", "accumulation=5",
 		"accumulation=0", "dropout=1", "learning_rate=0", "learning_rate=1e39", "beta2=0.999999999", "decay_to=2",
 		"warmup_steps=2001", "heads=3", "kv_heads=3", "width=0", "context_length=0", "layers",
+		"muon_rate_factor=0", "muon_momentum=0", "muon_momentum=1", "adam_epsilon=1e-60", "decay_share=0", "decay_share=1.1",
 	}
 	for _, key := range configKeys() {
 		bad = append(bad, key+"=-1", key+"=nan", key+"=inf", key+"=", key+"=x")

@@ -17,7 +17,9 @@ import (
 )
 
 const (
-	defaultPreset  = "tiny"
+	defaultPreset = "quick"
+	// filePreset lies under a file that names none. It stays, so that such a file always trains alike.
+	filePreset     = "tiny"
 	presetKey      = "preset"
 	maxConfigBytes = 1 << 20
 )
@@ -32,10 +34,10 @@ func Presets() []string {
 }
 
 // LoadConfig returns a preset, or else reads the YAML file at source, which
-// overrides the preset that its key "preset" names. Both default to tiny. It then
-// applies the settings as [Config.With] does.
+// overrides the preset that its key "preset" names. An empty source means quick, and a
+// file without that key starts from tiny. It then applies the settings as [Config.With] does.
 func LoadConfig(source string, settings ...string) (Config, error) {
-	config, err := loadLayers(cmp.Or(source, defaultPreset), defaultPreset, loadNewModelPreset)
+	config, err := loadLayers(cmp.Or(source, defaultPreset), filePreset, loadNewModelPreset)
 	if err != nil {
 		return Config{}, err
 	}

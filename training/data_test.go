@@ -168,7 +168,7 @@ func TestEpochs(t *testing.T) {
 
 func TestAShortRunValidatesSeveralTimes(t *testing.T) {
 	for want, config := range map[int]Config{
-		50:  must(LoadConfig("", "steps=200")),
+		50:  must(LoadConfig("tiny", "steps=200")),
 		500: must(LoadConfig(writeFile(t, "a.yaml", "steps: 200"), "steps=5000")),
 		400: must(LoadConfig(writeFile(t, "a.yaml", "eval_every: 400"), "steps=200")),
 	} {

@@ -15,8 +15,6 @@ import (
 	"github.com/minigpt-go/minigpt/model"
 )
 
-const adamEpsilon = 1e-8
-
 var errNoDevice = optionError{errors.New("no device was given; get one from kernels.Open")}
 
 func isOpen(device *kernels.Device) bool { return device != nil && *device != kernels.Device{} }
@@ -24,6 +22,7 @@ func isOpen(device *kernels.Device) bool { return device != nil && *device != ke
 // A learner takes optimiser steps on one model.
 type learner struct {
 	config  Config
+	restart restart
 	model   *model.Model
 	params  []*graph.Param
 	trainer *engine.Trainer
@@ -67,7 +66,7 @@ func newLearner(job *ranks.Job, device *kernels.Device, config Config, m *model.
 	from, to := job.Part(config.BatchSize)
 	passes := ceilDiv(to-from, config.BatchSize/config.Accumulation)
 	shape := engine.BatchShape{Sequences: ceilDiv(to-from, passes), Length: length}
-	options := engine.TrainOptions{Dropout: float32(config.Dropout), Precision: dtype.BF16}
+	options := engine.TrainOptions{Dropout: float32(config.Dropout), Precision: dtype.BF16, Optimizer: config.optimizer()}
 	if config.Float32 {
 		options.Precision = dtype.F32
 	}
@@ -109,10 +108,10 @@ func (l *learner) pass(index int) engine.Batch {
 }
 
 func (l *learner) update(step int) backend.Update {
-	c := &l.config
+	c := l.config.explicit()
 	return backend.Update{
-		Step: step, LearningRate: float32(c.learningRateAt(step)),
-		Beta1: float32(c.Beta1), Beta2: float32(c.Beta2), Epsilon: adamEpsilon,
+		Step: step - l.restart.MomentsFrom, LearningRate: float32(l.restart.rateAt(c, step)),
+		Beta1: float32(c.Beta1), Beta2: float32(c.Beta2), Epsilon: float32(c.AdamEpsilon),
 		WeightDecay: float32(c.WeightDecay), ClipNorm: float32(c.ClipNorm),
 	}
 }

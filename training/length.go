@@ -36,7 +36,7 @@ func (c Config) followSettings(before Config, settings []setting) (Config, error
 }
 
 func (c *Config) shortenWarmup(stepsBefore int) {
-	if 0 < c.Steps && c.Steps < stepsBefore {
+	if c.Schedule != wsd && 0 < c.Steps && c.Steps < stepsBefore {
 		inProportion := int(float64(c.WarmupSteps) * float64(c.Steps) / float64(stepsBefore))
 		c.WarmupSteps = min(c.WarmupSteps, max(c.Steps/10, inProportion))
 	}
@@ -52,12 +52,16 @@ func (c Config) settled() Config {
 
 // withValidations gives a short run several.
 func (c Config) withValidations() Config {
-	const wanted, leastApart = 4, 10
-	if c.chosen.steps && !c.chosen.evalEvery {
-		c.EvalEvery = min(c.EvalEvery, max(ceilDiv(c.Steps, wanted), leastApart))
+	if c.chosen.steps && !c.chosen.evalEvery && c.Schedule != wsd {
+		c.EvalEvery = min(c.EvalEvery, c.shortRunEvalEvery())
 	}
 	c.chosen = chosenKeys{}
 	return c
+}
+
+func (c Config) shortRunEvalEvery() int {
+	const wanted, leastApart = 4, 10
+	return max(ceilDiv(c.Steps, wanted), leastApart)
 }
 
 // withEpochsAs turns Epochs into that many steps.
@@ -78,7 +82,7 @@ func (c Config) forData(sequences int) (Config, error) {
 	if steps > maxSteps {
 		return c, badOption("%v epochs would take over %s steps; ask for fewer", c.Epochs, human.Count(maxSteps))
 	}
-	if c = c.withEpochsAs(max(int(steps), 1)); c.WarmupSteps > c.Steps {
+	if c = c.withEpochsAs(max(int(steps), 1)); c.WarmupSteps > c.Steps && c.Schedule != wsd {
 		return c, badOption("warmup_steps is %d, but %v epochs are only %d steps; lower it", c.WarmupSteps, c.Epochs, c.Steps)
 	}
 	return c, nil

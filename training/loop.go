@@ -110,7 +110,7 @@ func (r *run) loop(ctx context.Context) error {
 		}
 		if r.onProgress != nil {
 			r.onProgress(Progress{
-				Step: r.Step, Loss: loss, GradNorm: r.GradNorm, LearningRate: r.Config.learningRateAt(r.Step),
+				Step: r.Step, Loss: loss, GradNorm: r.GradNorm, LearningRate: r.Restart.rateAt(r.Config, r.Step),
 				TokensPerSecond: r.tokensPerSecond(), Validation: validation,
 				TimeLeft: time.Since(r.began) / time.Duration(r.taken) * time.Duration(r.Config.Steps-r.Step),
 			})
@@ -141,13 +141,13 @@ func (r *run) advance() (loss float64, err error) {
 // logStep validates and writes a line of metrics, if the current step calls for it.
 func (r *run) logStep(ctx context.Context) (validation *Score, err error) {
 	c := &r.Config
-	validates := r.Step == c.Steps || c.EvalEvery > 0 && r.Step%c.EvalEvery == 0
-	if r.Step == r.Recorded || !validates && r.Step%c.recordEvery() != 0 {
+	validates := c.validatesAt(r.Step)
+	if r.Step == r.Recorded || !validates && !c.recordsAt(r.Step) {
 		return nil, nil
 	}
 	line := record{
 		Step: r.Step, Tokens: int64(r.Step) * int64(r.learner.batchTokens()), Loss: r.LossSum / float64(r.Step-r.Recorded),
-		LearningRate: c.learningRateAt(r.Step), GradNorm: r.GradNorm,
+		LearningRate: r.Restart.rateAt(*c, r.Step), GradNorm: r.GradNorm,
 	}
 	if validates {
 		if validation, err = r.validate(ctx); err != nil {

@@ -34,9 +34,6 @@ func (r record) MarshalJSON() ([]byte, error) {
 	return json.Marshal(plain(r))
 }
 
-// recordEvery gives a run some hundreds of lines.
-func (c Config) recordEvery() int { return min(max(c.Steps/200, 1), 100) }
-
 // readRecords skips damaged lines, such as one that a full disk cut short.
 func readRecords(dir string) ([]record, error) {
 	data, err := os.ReadFile(filepath.Join(dir, metricsFile))

@@ -12,6 +12,9 @@ import (
 type Options struct {
 	// Config comes from [LoadConfig]. For [Resume] it is zero, or equals the run's.
 	Config Config
+	// Steps, unless 0, is a new length for the run that [Resume] continues, finished or not. It must be
+	// more than the step reached. The length, warm-up and eval_every of Config then do not count.
+	Steps int
 	// FirstChatConfig, unless zero, replaces Config if Init has no chat template and the data is conversations.
 	FirstChatConfig Config
 	// Init is the folder of a model to fine-tune, with a Config from

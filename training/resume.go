@@ -17,8 +17,8 @@ func Saved(dir string) (Options, error) {
 }
 
 // Resume continues the run in options.Dir from its last checkpoint, and is
-// otherwise like [Train]. For a finished run it returns the Result at once,
-// without calling OnStart.
+// otherwise like [Train]. For a finished run that options.Steps does not lengthen,
+// it returns the Result at once, without calling OnStart.
 func Resume(ctx context.Context, device *kernels.Device, options Options) (Result, error) {
 	dir, job := options.Dir, options.job()
 	if err := options.check(device); err != nil {
@@ -42,29 +42,39 @@ func Resume(ctx context.Context, device *kernels.Device, options Options) (Resul
 		return Result{}, badOption("the run in %s did not begin with --tokenizer; resume it without that, or start a new one", dir)
 	}
 	if difference := saved.departure(options); difference != "" {
-		return Result{}, badOption("the run in %s has %s; resume it as it is, or start a new one", dir, difference)
+		return Result{}, badOption("the run in %s has %s; resume it as it is, lengthen it with --steps, or start a new one", dir, difference)
+	}
+	planned, err := saved.withSteps(options.Steps, dir)
+	if err != nil {
+		return Result{}, err
 	}
 	if err := verifyState(dir); err != nil {
 		return Result{}, err
 	}
-	if err := agreeOnPlan(job, device, runSpec{Config: saved.Config, Resumes: true, Step: saved.Step}); err != nil {
+	if err := agreeOnPlan(job, device, runSpec{Config: planned.Config, Resumes: true, Step: saved.Step}); err != nil {
 		return Result{}, err
 	}
-	if saved.finished() {
+	if planned.finished() {
 		return saved.result(), nil
 	}
-	r, start, err := reopenRun(ctx, device, options, saved)
+	r, start, err := reopenRun(ctx, device, options, planned)
 	if err != nil {
 		return Result{}, err
 	}
 	defer r.close()
-	if err := r.restore(dir, r.learner); err != nil {
+	if err := saved.restore(dir, r.learner); err != nil {
 		return Result{}, err
 	}
 	if job.Leads() {
-		if err := rewindRecords(dir, r.Recorded); err != nil {
+		if err = rewindRecords(dir, r.Recorded); err == nil && planned.Config != saved.Config {
+			err = r.checkpoints.save(&r.state) // so that the new length outlives a kill
+		}
+		if err != nil {
 			return Result{}, explainSave(err)
 		}
+	}
+	if planned.Config != saved.Config {
+		options.audience().say(r.describeRate(saved.Config.Steps))
 	}
 	if options.OnStart != nil {
 		options.OnStart(start)
@@ -83,7 +93,10 @@ func (s *state) departure(options Options) string {
 		return ""
 	}
 	c := options.Config
-	if c.Epochs > 0 && c.Epochs == s.Config.Epochs {
+	if options.Steps != 0 { // these follow the length in a new run, but this one keeps its own
+		c.Steps, c.Epochs, c.WarmupSteps, c.EvalEvery = s.Config.Steps, s.Config.Epochs, s.Config.WarmupSteps, s.Config.EvalEvery
+	}
+	if options.Steps == 0 && c.Epochs > 0 && c.Epochs == s.Config.Epochs {
 		c = c.withEpochsAs(s.Config.Steps)
 	}
 	if s.Init != "" { // it may have gained a template's tokens
@@ -128,7 +141,10 @@ func reopenRun(ctx context.Context, device *kernels.Device, options Options, sav
 		return nil, Start{}, fmt.Errorf(changed, options.Dir, saved.Files.Changes(t.training.Manifest), "--data")
 	case t.validation != nil && t.validation.Fingerprint != saved.ValidationHash:
 		return nil, Start{}, fmt.Errorf(changed, options.Dir, saved.ValidationFiles.Changes(t.validation.Manifest), "--val-data")
-	case t.training.Conversations > 0 && saved.Version1Reading:
+	case t.training.Conversations == 0 || !saved.Version1Reading || saved.Reencoded:
+	case saved.Restart.MomentsFrom > 0:
+		saved.Reencoded, saved.TokenHash = true, ""
+	default:
 		if options.saved.rows, err = readRows(options.Dir); err != nil {
 			return nil, Start{}, damagedState(options.Dir, err)
 		}
@@ -145,11 +161,11 @@ func reopenRun(ctx context.Context, device *kernels.Device, options Options, sav
 	if err != nil {
 		return nil, Start{}, err
 	}
-	if r.TokenHash != saved.TokenHash {
+	if saved.TokenHash = cmp.Or(saved.TokenHash, r.TokenHash); r.TokenHash != saved.TokenHash {
 		r.close()
 		return nil, Start{}, fmt.Errorf("the %s or the chat template in %s has changed since the run began; put it back, or start a new run", tokenizerFile, options.Dir)
 	}
 	saved.Data, saved.ValidationPaths, saved.Files, saved.rows = r.Data, r.ValidationPaths, r.Files, options.saved.rows
-	r.state, start.Step = saved, saved.Step
+	r.state, r.learner.restart, start.Step = saved, saved.Restart, saved.Step
 	return r, start, nil
 }

@@ -24,9 +24,9 @@ func unbroken(t *testing.T, options Options) map[string][]byte {
 }
 
 func TestResumeGivesTheSameBytes(t *testing.T) {
-	for _, architecture := range []string{"gpt2", "llama"} {
+	for _, settings := range [][]string{{"architecture=gpt2"}, {"architecture=llama"}, muonRecipe} {
 		// Large enough for the work to be divided among threads.
-		options := toyRun(t, "architecture="+architecture, "dropout=0.2", "accumulation=2", "width=64", "context_length=32", "steps=7")
+		options := toyRun(t, append(settings, "dropout=0.2", "accumulation=2", "width=64", "context_length=32", "steps=7")...)
 		want := unbroken(t, options)
 		t.Chdir(filepath.Dir(options.Data.Paths[0]))
 		options.Data.Paths = []string{"text.txt"}
@@ -187,7 +187,12 @@ func killWhileSaving(t *testing.T, dir string, delay time.Duration) bool {
 }
 
 func TestKillDuringASave(t *testing.T) {
-	options := toyRun(t, "steps=150", "eval_every=2", "batch_size=2", "dropout=0.1")
+	t.Run("adamw", func(t *testing.T) { testKillDuringASave(t, nil) })
+	t.Run("muon", func(t *testing.T) { testKillDuringASave(t, muonRecipe) })
+}
+
+func testKillDuringASave(t *testing.T, settings []string) {
+	options := toyRun(t, append(settings, "steps=150", "eval_every=2", "batch_size=2", "dropout=0.1")...)
 	want := unbroken(t, options)
 	stopAt(t, 1, Train, options)
 	caught := 0

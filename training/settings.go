@@ -18,7 +18,7 @@ type setting struct {
 }
 
 // With returns c changed by settings of the form "key=value", and validated.
-// Fewer steps shorten the warm-up and eval_every too, unless those are also set.
+// Under a cosine, fewer steps shorten the warm-up and eval_every too, unless those are also set.
 func (c Config) With(settings ...string) (Config, error) {
 	c, err := c.withUnchecked(settings)
 	if err != nil {
@@ -77,6 +77,9 @@ func (c *Config) set(key, text string) error {
 	if wanted := parseInto(field, text); wanted != "" {
 		return fmt.Errorf("%s must be %s, not %.60q", key, wanted, text)
 	}
+	if usual := reflect.ValueOf(c.explicit()).Field(index); !usual.Equal(field) { // so a 0 is never taken for the default
+		return fmt.Errorf("%s cannot be %.60q; leave it out, or set its default of %v", key, text, usual)
+	}
 	return nil
 }
 
@@ -123,7 +126,7 @@ var synonyms = [][2]string{
 	{"num_hidden_layers", "layers"}, {"num_attention_heads", "heads"}, {"intermediate_size", "mlp_width"},
 	{"max_iters", "steps"}, {"num_train_epochs", "epochs"}, {"batch", "batch_size"}, {"gradient_accumulation_steps", "accumulation"},
 	{"lr", "learning_rate"}, {"min_lr", "decay_to"}, {"warmup", "warmup_steps"}, {"grad_clip", "clip_norm"},
-	{"eval_interval", "eval_every"},
+	{"eval_interval", "eval_every"}, {"optim", "optimizer"}, {"optimiser", "optimizer"}, {"lr_scheduler_type", "schedule"},
 }
 
 func nearestKey(unknown string) string {
@@ -139,6 +142,7 @@ func nearestKey(unknown string) string {
 
 // difference describes the first key in which other departs from c, if any.
 func (c Config) difference(other Config) string {
+	c, other = c.explicit(), other.explicit()
 	for i, key := range configKeys() {
 		if was, is := reflect.ValueOf(c).Field(i), reflect.ValueOf(other).Field(i); !was.Equal(is) {
 			return fmt.Sprintf("%s %v, not %v", key, was, is)

@@ -41,7 +41,7 @@ func firstModel(ctx context.Context, device *kernels.Device, options Options, t 
 		data, err = newDataset(ctx, tok, shape, t, options)
 	}
 	if err = cmp.Or(err, data.checkVocabulary(shape.VocabularySize)); err == nil && m == nil {
-		m, err = model.New(shape, options.Config.Seed)
+		m, err = options.Config.newModel(shape)
 	}
 	if err == nil {
 		err = m.Extend(0, data.stops...)

@@ -42,8 +42,12 @@ type state struct {
 	ValidationFiles corpus.Manifest `json:"validation_files,omitzero"`
 	// Version1Reading marks a run that began with a state of version 1, and reads its data as it did then.
 	Version1Reading bool `json:"version1_reading,omitzero"`
+	// Reencoded marks such a run that was lengthened after its end, when it no longer had its rows.
+	Reencoded bool `json:"reencoded,omitzero"`
 	// Date is the run's first day, if its chat template writes one.
 	Date string `json:"date,omitzero"`
+
+	Restart restart `json:"restart,omitzero"`
 
 	Step int `json:"step"`
 	// Recorded is the step of the last line of metrics, and LossSum the sum of the
@@ -86,6 +90,9 @@ func (s *state) tensors(l *learner) ([]safetensors.Tensor, error) {
 	}
 	for _, stored := range s.slots() {
 		for _, p := range l.params {
+			if !l.trainer.Keeps(stored.slot, p) {
+				continue
+			}
 			values, err := l.trainer.Read(stored.slot, p)
 			if err != nil {
 				return nil, err
@@ -172,7 +179,7 @@ func readState(dir string) (state, error) {
 	if err := s.Config.Validate(); err != nil {
 		return state{}, damagedState(dir, fmt.Errorf("config: %s", err.Error())) // no fault of the caller's options
 	}
-	if !slices.IsSorted([]int{0, s.BestStep, s.Recorded, s.Step, s.Config.Steps}) {
+	if !slices.IsSorted([]int{0, s.BestStep, s.Recorded, s.Step, s.Config.Steps}) || s.Restart.MomentsFrom > s.Step {
 		return state{}, damagedState(dir, fmt.Errorf("step %d is out of place", s.Step))
 	}
 	return s, nil
@@ -188,6 +195,9 @@ func (s *state) restore(dir string, l *learner) error {
 	var values []float32
 	for _, stored := range s.slots() {
 		for _, p := range l.params {
+			if !l.trainer.Keeps(stored.slot, p) {
+				continue
+			}
 			tensor, err := file.Tensor(stored.prefix + p.Name)
 			if err != nil {
 				return damagedState(dir, err)

@@ -32,6 +32,9 @@ func Train(ctx context.Context, device *kernels.Device, options Options) (Result
 	if err != nil {
 		return Result{}, err
 	}
+	if options.Steps != 0 {
+		return Result{}, badOption("Options.Steps is for Resume; give a new run its length in Config.Steps")
+	}
 	if options.Init != "" && len(options.Data.Paths) == 0 {
 		return Result{}, badOption("there is nothing to fine-tune on; name some text or conversations with --data")
 	}

@@ -16,7 +16,7 @@ func LoadConfigForTokenizer(dir, source string, settings ...string) (Config, err
 	if err != nil {
 		return Config{}, err
 	}
-	config, err := loadLayers(cmp.Or(source, defaultPreset), defaultPreset, func(name string) (Config, error) {
+	config, err := loadLayers(cmp.Or(source, defaultPreset), filePreset, func(name string) (Config, error) {
 		preset, err := loadNewModelPreset(name)
 		if preset.checkHolds(tok) != nil {
 			preset.VocabularySize = tok.Size()

@@ -104,13 +104,13 @@ func (s surface) addConfigs() {
 	for _, file := range files {
 		s.add("preset %s", strings.TrimSuffix(file, ".yaml"))
 	}
-	config, err := training.LoadConfig("tiny")
+	config, err := training.LoadConfig("base")
 	s.check(err)
 	encoded, err := json.Marshal(config)
 	var values map[string]any
 	s.check(errors.Join(err, json.Unmarshal(encoded, &values)))
 	for key, value := range values {
-		_, err := training.LoadConfig("tiny", fmt.Sprint(key, "=", value))
+		_, err := training.LoadConfig("base", fmt.Sprint(key, "=", value))
 		s.check(err)
 		s.add("config %s %s", key, jsonKind(value))
 	}

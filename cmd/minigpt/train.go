@@ -52,7 +52,8 @@ func newTrainCommand(s *streams) *cobra.Command {
   minigpt train --data notes/ --set layers=6 --set dropout=0.1 --steps 5000
   minigpt train --data shards/ --config gpt2-124m --tokenizer openai-community/gpt2
   minigpt train --init HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl
-  minigpt train --resume --out runs/book`,
+  minigpt train --resume --out runs/book
+  minigpt train --resume --out runs/book --steps 6000   # lengthen it, finished or not`,
 		Args: noDataArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, s, stop := untilPipeCloses(cmd.Context(), s)
@@ -65,7 +66,7 @@ func newTrainCommand(s *streams) *cobra.Command {
 	}
 	o.data.register(cmd)
 	o.config.register(cmd)
-	o.config.registerShortcut(cmd, "steps", "train for `N` steps, with the schedule rescaled to fit (default: the config's)")
+	o.config.registerShortcut(cmd, "steps", "train for `N` steps, with the schedule rescaled to fit; with --resume, N in all (default: the config's)")
 	o.config.registerShortcut(cmd, "epochs", "train for `X` passes over the data, in place of --steps")
 	cmd.Flags().StringArrayVar(&o.validation, "val-data", nil, "`PATH` of data to validate on (repeatable; default: the end of --data is held out)")
 	o.config.registerShortcut(cmd, "seed", "draw the weights, the batches and dropout from seed `N` (default: the config's)")
@@ -133,7 +134,7 @@ func runTrain(ctx context.Context, s *streams, o *trainOptions) error {
 	case err != nil || !job.Leads():
 		return err
 	case !started:
-		s.notef("The run in %s has already finished.", human.EscapeLine(dir))
+		s.notef("The run in %s has already finished; to lengthen it, give a larger --steps.", human.EscapeLine(dir))
 	case !o.json && reporter.chats:
 		if err := s.printText(fmt.Sprintf("\nTry next: %s generate -m %s %s\n", programName(), shellQuote(dir), chatSuggestion(dir))); err != nil {
 			return err
@@ -255,7 +256,18 @@ func (o *trainOptions) planResume(s *streams) (options training.Options, fromGoS
 	default:
 		options.Config, err = o.config.load()
 	}
+	if err == nil && o.config.sets("steps") {
+		options.Steps, err = options.Config.Steps, o.checkKept(saved.Config, options.Config)
+	}
 	return options, len(saved.Data.Paths) == 0, err
+}
+
+// checkKept refuses to set what a new length would pass over in silence.
+func (o *trainOptions) checkKept(saved, asked training.Config) error {
+	if o.config.sets("warmup_steps") && asked.WarmupSteps != saved.WarmupSteps || o.config.sets("eval_every") && asked.EvalEvery != saved.EvalEvery {
+		return usageErrorf("the run in %s has warmup_steps %d and eval_every %d, and keeps them at any length; leave out those keys", o.out, saved.WarmupSteps, saved.EvalEvery)
+	}
+	return nil
 }
 
 // newRunFolder makes a folder that is named for the time and is no other run's.

@@ -20,7 +20,7 @@ type configFlags struct {
 }
 
 func (f *configFlags) register(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&f.source, "config", "", "a YAML file, or a preset: "+strings.Join(training.Presets(), ", ")+" (default: tiny; with train --init, finetune)")
+	cmd.Flags().StringVar(&f.source, "config", "", "a YAML file, or a preset: "+strings.Join(training.Presets(), ", ")+" (default: quick, and tiny under a file; with train --init, finetune)")
 	cmd.Flags().StringArrayVar(&f.set, "set", nil, "override a config key, as `KEY=VALUE` (repeatable)")
 	f.registerShortcut(cmd, "batch-size", "take `N` sequences in a step (default: the config's)")
 }
@@ -33,6 +33,13 @@ func (f *configFlags) registerShortcut(cmd *cobra.Command, name, usage string) {
 }
 
 func (f *configFlags) settings() []string { return slices.Concat(f.set, f.shortcuts) }
+
+func (f *configFlags) sets(key string) bool {
+	return slices.ContainsFunc(f.settings(), func(setting string) bool {
+		name, _, _ := strings.Cut(setting, "=")
+		return strings.TrimSpace(name) == key
+	})
+}
 
 func (f *configFlags) load() (training.Config, error) {
 	config, err := training.LoadConfig(f.source, f.settings()...)

@@ -24,7 +24,8 @@ const (
 	smallRun = "minigpt train --json --threads 1 --data a.txt --set vocabulary_size=300 --set width=64 --set layers=2" +
 		" --set heads=2 --set kv_heads=2 --set context_length=16 --set batch_size=8 --set accumulation=2 --set dropout=0.1" +
 		" --set learning_rate=0.0003 --set eval_every=20"
-	shortRun, longRun = smallRun + " --steps 40", smallRun + " --steps 800"
+	// The short run has the default's Muon, and the long one AdamW.
+	shortRun, longRun = smallRun + " --steps 40", smallRun + " --config tiny --steps 800"
 )
 
 type launched struct {

@@ -15,12 +15,17 @@ func (e *executable) adamW(s *backend.Step) func() {
 	measure := func(_, index int) {
 		squares[index] = e.set.SquaredDistance(grads[index*chunk:min(len(grads), (index+1)*chunk)], 0)
 	}
-	var decayed, undecayed simd.AdamStep
+	steps := make([]simd.AdamStep, len(s.Groups))
+	type piece struct{ from, to, group int }
+	var pieces []piece
+	for i, g := range s.Groups {
+		for from := g.From; from < g.To; from += chunk {
+			pieces = append(pieces, piece{from, min(g.To, from+chunk), i})
+		}
+	}
 	update := func(_, index int) {
-		from, to := index*chunk, min(len(weights), (index+1)*chunk)
-		split := max(from, min(to, s.Decayed))
-		e.set.AdamW(weights[from:split], grads[from:], first[from:], second[from:], decayed)
-		e.set.AdamW(weights[split:to], grads[split:], first[split:], second[split:], undecayed)
+		p := pieces[index]
+		e.set.AdamW(weights[p.from:p.to], grads[p.from:], first[p.from:], second[p.from:], steps[p.group])
 	}
 	return func() {
 		e.pool.Run(len(squares), measure)
@@ -29,23 +34,24 @@ func (e *executable) adamW(s *backend.Step) func() {
 			total += float64(square)
 		}
 		norm.data[0] = float32(math.Sqrt(total))
-		decayed = adamStep(e.call.Update, math.Sqrt(total))
-		undecayed = decayed
-		undecayed.Decay = 1
-		e.pool.Run(len(squares), update)
+		for i, g := range s.Groups {
+			steps[i] = adamStep(e.call.Update, g, math.Sqrt(total))
+		}
+		e.pool.Run(len(pieces), update)
 	}
 }
 
-func adamStep(u backend.Update, gradNorm float64) simd.AdamStep {
+func adamStep(u backend.Update, g backend.Group, gradNorm float64) simd.AdamStep {
 	correction := func(beta float32) float64 { return 1 - math.Pow(float64(beta), float64(u.Step)) }
+	rate := float64(u.LearningRate) * float64(g.RateFactor)
 	step := simd.AdamStep{
-		GradScale: 1, Beta1: u.Beta1, Beta2: u.Beta2, Epsilon: u.Epsilon,
-		Decay:       float32(1 - float64(u.LearningRate)*float64(u.WeightDecay)),
-		StepSize:    float32(float64(u.LearningRate) / correction(u.Beta1)),
+		GradScale: u.ClipFactor(gradNorm), Beta1: u.Beta1, Beta2: u.Beta2, Epsilon: u.Epsilon,
+		Decay:       1,
+		StepSize:    float32(rate / correction(u.Beta1)),
 		SecondScale: float32(1 / math.Sqrt(correction(u.Beta2))),
 	}
-	if u.ClipNorm > 0 {
-		step.GradScale = float32(min(1, float64(u.ClipNorm)/(gradNorm+1e-6)))
+	if g.Decays {
+		step.Decay = float32(1 - rate*float64(u.WeightDecay))
 	}
 	return step
 }

@@ -93,6 +93,7 @@ var compilers = map[backend.Kind]func(*executable, *backend.Step) func(){
 	backend.GatherRows:            (*executable).gatherRows,
 	backend.CrossEntropy:          (*executable).crossEntropy,
 	backend.AdamW:                 (*executable).adamW,
+	backend.Muon:                  (*executable).muon,
 }
 
 func (e *executable) Run(call *backend.Call) error {
@@ -115,7 +116,7 @@ func (e *executable) Run(call *backend.Call) error {
 		if s.onLogitRows {
 			e.rows = len(call.LogitRows)
 		}
-		if e.rows > 0 || s.kind == backend.AdamW || (s.kind == backend.CrossEntropy && !s.onLogitRows) {
+		if e.rows > 0 || s.kind.IsOptimizer() || (s.kind == backend.CrossEntropy && !s.onLogitRows) {
 			s.run()
 		}
 		if e.cancelled() {

@@ -75,7 +75,7 @@ func (e *executable) check(s *backend.Step) error {
 	}
 	otherType := func(t backend.Tensor) bool { return t.Type != typ && (typ != dtype.BF16 || !t.Type.Quantised()) }
 	switch {
-	case launchers[s.Kind] == nil:
+	case launchers[s.Kind] == nil || slices.ContainsFunc(s.Groups, func(g backend.Group) bool { return g.RateFactor != 1 }):
 		return errors.New("it has no kernel for that; use the device cpu")
 	case err != nil:
 		return err

@@ -77,9 +77,9 @@ func (c *checker) activationTypes(activations dtype.Type) {
 	for i, t := range tensors {
 		want, out := activations, i-len(c.In)
 		switch {
-		case c.Kind == AdamW && out == 5:
+		case c.Kind.IsOptimizer() && out == 5:
 			want = dtype.BF16
-		case c.Kind == AdamW, c.Kind == Attention && out == 1, c.Kind == AttentionBackward && i == 3,
+		case c.Kind.IsOptimizer(), c.Kind == Attention && out == 1, c.Kind == AttentionBackward && i == 3,
 			c.Kind == CrossEntropy && out == 0, c.Kind == Linear && c.OnLogitRows && out >= 0:
 			want = dtype.F32
 		}

@@ -89,9 +89,13 @@ const (
 	// AdamW clips the gradients, applies Call.Update, and zeroes the gradients.
 	// Its operands are float32 [1,N], changed in place: Out weights, gradients,
 	// first moments, second moments; and Out norm[1,1], the gradients' norm before
-	// clipping. Only the first Decayed elements get weight decay. An Accelerator also
-	// takes Out rounded?, which gets the new weights as bfloat16.
+	// clipping. All gradients count in that, but only the Groups are changed. An Accelerator
+	// also takes Out rounded?, which gets the new weights as bfloat16.
 	AdamW
+	// Muon follows AdamW and has its operands, but reads the norm and needs no second moments.
+	// It updates the Matrices as torch.optim.Muon does, with Nesterov's Momentum, at the rate
+	// times Multiplier. It orthogonalises in bfloat16 if rounded is there, or else in float32.
+	Muon
 
 	kindCount
 )
@@ -182,13 +186,8 @@ var definitions = [kindCount]Definition{
 			c.activations([]Tensor{Optional(c.Out, 1)}, c.width())
 		}
 	}},
-	AdamW: {Name: "AdamW", shapes: func(c *checker) {
-		for i := range 4 {
-			c.parameter(c.Out, i, c.outputWidth(), true)
-		}
-		c.parameter(c.Out, 4, 1, true)
-		c.parameter(c.Out, 5, c.outputWidth(), false)
-	}},
+	AdamW: {Name: "AdamW", shapes: optimizer},
+	Muon:  {Name: "Muon", shapes: optimizer},
 }
 
 func elementwise(inputs int) func(*checker) {
@@ -251,7 +250,7 @@ type Op struct {
 	Transposed bool    // Linear and its backward kinds
 	Epsilon    float32 // the norms
 	GainOffset float32 // the norms: added to each stored gain
-	Multiplier float32 // Embedding and RoPE; 0 means 1
+	Multiplier float32 // Embedding, RoPE and Muon; 0 means 1
 	Exact      bool    // GELU by the error function
 
 	AttentionSpec            // RoPE and attention
@@ -262,7 +261,10 @@ type Op struct {
 	Rate   float32 // Dropout and Attention: the share that is dropped
 	Stream uint32  // tells one dropout op's masks from another's
 
-	Decayed int // AdamW
+	Decayed  int          // AdamW
+	Groups   []Group      // AdamW, in ascending order
+	Matrices []FlatMatrix // Muon, likewise
+	Momentum float32      // Muon
 }
 
 // Factor is Multiplier with its default filled in.

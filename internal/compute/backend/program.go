@@ -97,7 +97,7 @@ type Segment struct {
 // NoPage stands for a page that has been given up.
 const NoPage = -1
 
-// Update holds the settings of one AdamW step, as PyTorch defines them.
+// Update holds the settings of one step of the optimisers, as PyTorch defines them.
 type Update struct {
 	Step                                             int // from 1
 	LearningRate, Beta1, Beta2, Epsilon, WeightDecay float32

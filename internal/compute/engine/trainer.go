@@ -28,7 +28,8 @@ const (
 // as one program.
 type Trainer struct {
 	resources
-	runner batchRunner
+	runner    batchRunner
+	optimizer Optimizer
 
 	slots       [slotCount]map[*graph.Param]backend.Tensor
 	rounded     map[*graph.Param]backend.Tensor // the weights as bfloat16, if that is the precision
@@ -51,13 +52,14 @@ type TrainOptions struct {
 	// of the weights that it computes with. A host always uses F32.
 	Precision dtype.Type
 	// Reducer, if set, sums the gradients over a job's processes before each update.
-	Reducer backend.Reducer
+	Reducer   backend.Reducer
+	Optimizer Optimizer
 }
 
 // NewTrainer returns a Trainer, which the caller must close. It moves the
 // network's trained parameters into a float32 array of their own, which outlives it.
 func NewTrainer(b backend.Backend, network *graph.Network, shape BatchShape, options TrainOptions) (*Trainer, error) {
-	t := &Trainer{resources: resources{backend: b, err: shape.check(network)}}
+	t := &Trainer{resources: resources{backend: b, err: shape.check(network)}, optimizer: options.Optimizer}
 	if _, onHost := b.(backend.Host); !onHost {
 		t.precision = options.Precision
 	}
@@ -83,7 +85,7 @@ func NewTrainer(b backend.Backend, network *graph.Network, shape BatchShape, opt
 		return nil, t.err
 	}
 
-	adamW := backend.Step{Op: backend.Op{Kind: backend.AdamW, Decayed: layout.matrices}}
+	var operands []backend.Tensor
 	for slot := range slotCount {
 		flat := backend.Tensor{Rows: 1, Cols: layout.total}
 		if slot == Weights {
@@ -91,26 +93,27 @@ func NewTrainer(b backend.Backend, network *graph.Network, shape BatchShape, opt
 		} else {
 			flat.Buffer = t.alloc(flat.Size())
 		}
-		adamW.Out = append(adamW.Out, flat)
+		operands = append(operands, flat)
 		t.slots[slot] = layout.tensors(flat.Buffer, dtype.F32)
 	}
-	t.flatWeights, t.norm = adamW.Out[Weights], backend.Tensor{Buffer: t.alloc(4), Rows: 1, Cols: 1}
-	adamW.Out = append(adamW.Out, t.norm)
+	t.flatWeights, t.norm = operands[Weights], backend.Tensor{Buffer: t.alloc(4), Rows: 1, Cols: 1}
+	operands = append(operands, t.norm)
 	memory := graph.Memory{Arena: t.alloc(arenaBytes), Weights: t.storedWeights(frozen), Gradients: t.slots[Gradients]}
 	maps.Copy(memory.Weights, t.slots[Weights])
 	if t.precision != dtype.F32 {
 		var flat backend.Tensor
 		flat, t.rounded = t.upload(layout, t.precision)
-		adamW.Out = append(adamW.Out, flat)
+		operands = append(operands, flat)
 		maps.Copy(memory.Weights, t.rounded)
 	}
 
-	t.update.Executable = t.compile(&backend.Program{Steps: []backend.Step{adamW}})
+	steps := options.Optimizer.steps(layout, operands)
+	t.update.Executable = t.compile(&backend.Program{Steps: steps})
 	if options.Reducer == nil {
-		t.backwardAndUpdate = t.bind(backward, memory, adamW)
+		t.backwardAndUpdate = t.bind(backward, memory, steps...)
 	} else if t.err == nil {
 		program, _ := backward.Bind(memory)
-		buckets, update := layout.buckets(adamW.Out[Gradients]), t.update.Executable
+		buckets, update := layout.buckets(operands[Gradients]), t.update.Executable
 		t.backwardAndUpdate.Executable = t.compileReducing(program.Steps, buckets, options.Reducer, update)
 		t.update.Executable = t.compileReducing(nil, buckets, options.Reducer, update)
 	}
@@ -176,7 +179,7 @@ func (t *Trainer) settle() error {
 	return t.collectLoss()
 }
 
-// Update takes one AdamW step and zeroes the gradients.
+// Update takes one step of the optimiser and zeroes the gradients.
 func (t *Trainer) Update(update backend.Update) error {
 	if len(t.held.Tokens) > 0 {
 		return t.startHeld(t.backwardAndUpdate, update)

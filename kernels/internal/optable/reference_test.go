@@ -50,6 +50,8 @@ func (p *problem) reference() []float64 {
 		return []float64{p.crossEntropy()}
 	case backend.AdamW:
 		return p.adamW()
+	case backend.Muon:
+		return p.muon()
 	case backend.GatherRows:
 		var y []float64
 		for _, row := range p.call.LogitRows {
@@ -224,16 +226,67 @@ func (p *problem) adamW() []float64 {
 	if u.ClipNorm > 0 {
 		clip = min(1, float64(u.ClipNorm)/(norm+1e-6))
 	}
-	for i := range w {
-		m[i] = beta1*m[i] + (1-beta1)*g[i]*clip
-		v[i] = beta2*v[i] + (1-beta2)*g[i]*clip*g[i]*clip
-		if i < p.Decayed {
-			w[i] *= 1 - rate*float64(u.WeightDecay)
+	g = slices.Clone(g)
+	for _, group := range p.Groups {
+		rate := rate * float64(group.RateFactor)
+		for i := group.From; i < group.To; i++ {
+			m[i] = beta1*m[i] + (1-beta1)*g[i]*clip
+			v[i] = beta2*v[i] + (1-beta2)*g[i]*clip*g[i]*clip
+			if g[i] = 0; group.Decays {
+				w[i] *= 1 - rate*float64(u.WeightDecay)
+			}
+			first, second := m[i]/(1-math.Pow(beta1, float64(u.Step))), v[i]/(1-math.Pow(beta2, float64(u.Step)))
+			w[i] -= rate * first / (math.Sqrt(second) + float64(u.Epsilon))
 		}
-		first, second := m[i]/(1-math.Pow(beta1, float64(u.Step))), v[i]/(1-math.Pow(beta2, float64(u.Step)))
-		w[i] -= rate * first / (math.Sqrt(second) + float64(u.Epsilon))
 	}
-	return slices.Concat(w, make([]float64, len(g)), m, v, []float64{norm})
+	return slices.Concat(w, g, m, v, []float64{norm})
+}
+
+// muon returns the new weights, gradients and momenta, and the norm, end to end.
+func (p *problem) muon() []float64 {
+	u, beta, clip := p.call.Update, float64(p.Momentum), 1.0
+	w, g, m := slices.Clone(p.inputs[0].values), slices.Clone(p.inputs[1].values), slices.Clone(p.inputs[2].values)
+	if u.ClipNorm > 0 {
+		clip = min(1, float64(u.ClipNorm)/(muonNorm+1e-6))
+	}
+	rate := float64(u.LearningRate) * float64(p.Multiplier)
+	for _, flat := range p.Matrices {
+		x := make([]float64, flat.Len())
+		for j := range x {
+			i := flat.Start + j
+			m[i] = beta*m[i] + (1-beta)*g[i]*clip
+			x[j], g[i] = beta*m[i]+(1-beta)*g[i]*clip, 0
+		}
+		for j, update := range newtonSchulz(matrix{flat.Rows, flat.Cols, x}) {
+			w[flat.Start+j] = w[flat.Start+j]*(1-rate*float64(u.WeightDecay)) - rate*float64(flat.Scale)*update
+		}
+	}
+	return slices.Concat(w, g, m, []float64{muonNorm})
+}
+
+// newtonSchulz takes aX + bGX + cG(GX), and does not care which side is the shorter.
+func newtonSchulz(x matrix) []float64 {
+	blank := func() matrix { return matrix{x.rows, x.cols, make([]float64, len(x.values))} }
+	timesGram := func(y matrix) matrix {
+		product := blank()
+		for i := range x.rows {
+			for j := range x.rows {
+				addScaled(product.row(i), dot(x.row(i), x.row(j)), y.row(j))
+			}
+		}
+		return product
+	}
+	scaled := blank()
+	addScaled(scaled.values, 1/math.Sqrt(dot(x.values, x.values)), x.values)
+	x = scaled
+	for range 5 {
+		next, cubic := blank(), timesGram(x)
+		addScaled(next.values, 3.4445, x.values)
+		addScaled(next.values, -4.7750, cubic.values)
+		addScaled(next.values, 2.0315, timesGram(cubic).values)
+		x = next
+	}
+	return x.values
 }
 
 // operands are what the case is differentiated by.

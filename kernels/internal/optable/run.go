@@ -83,8 +83,8 @@ func (r *runner) compile(steps ...backend.Step) backend.Executable {
 
 func (r *runner) run() outcome {
 	switch r.Kind {
-	case backend.AdamW:
-		return outcome{forward: r.runAdamW()}
+	case backend.AdamW, backend.Muon:
+		return outcome{forward: r.runOptimizer()}
 	case backend.CachedAttention:
 		return outcome{forward: r.runCached()}
 	}
@@ -192,15 +192,23 @@ func (r *runner) runBackward(forward backend.Step) (gradients [][]float64) {
 	return gradients
 }
 
-func (r *runner) runAdamW() (values []float64) {
+// muonNorm is the norm that Muon is told of.
+const muonNorm = 4
+
+func (r *runner) runOptimizer() (values []float64) {
 	step := backend.Step{Op: r.Op}
 	for _, m := range r.inputs {
 		step.Out = append(step.Out, r.tensor(1, len(m.values), dtype.F32, m.values))
 	}
-	step.Out = append(step.Out, r.tensor(1, 1, dtype.F32, nil))
+	if r.Kind == backend.Muon {
+		step.Out = append(step.Out, backend.Tensor{})
+	}
+	step.Out = append(step.Out, r.tensor(1, 1, dtype.F32, []float64{muonNorm}))
 	r.must(r.compile(step).Run(&backend.Call{Update: r.call.Update}))
 	for _, t := range step.Out {
-		values = append(values, r.read(t, t.Len())...)
+		if t.Present() {
+			values = append(values, r.read(t, t.Len())...)
+		}
 	}
 	return values
 }

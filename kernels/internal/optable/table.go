@@ -73,7 +73,8 @@ func rowCases(rows, width, variant int) []Case {
 		{Op: backend.Op{Kind: backend.Dropout, Rate: 0.3, Stream: 5}, in: one, residual: odd},
 		{Op: backend.Op{Kind: backend.Add}, in: []int{width, width}},
 		{Op: backend.Op{Kind: backend.GatherRows}, in: one},
-		{Op: backend.Op{Kind: backend.AdamW, Decayed: rows * width * 2 / 3}, in: []int{width, width, width, width}},
+		{Op: backend.Op{Kind: backend.AdamW, Decayed: rows * width * 2 / 3, Groups: groups(rows * width)}, in: []int{width, width, width, width}},
+		{Op: backend.Op{Kind: backend.Muon, Momentum: 0.9, Multiplier: 3, Matrices: flatMatrices(rows, width)}, in: []int{width, width, width}},
 	}
 	for _, typ := range weightTypes {
 		vocabulary := []int{2, 257, 50, 1031}[variant%4]
@@ -94,6 +95,26 @@ func rowCases(rows, width, variant int) []Case {
 		cases[i].rows, cases[i].out = rows, width
 	}
 	return cases
+}
+
+// groups leaves a gap, where there is room.
+func groups(count int) []backend.Group {
+	all := []backend.Group{{From: 0, To: count / 3, RateFactor: 1, Decays: true}, {From: count / 3, To: count / 2, RateFactor: 3, Decays: true}, {From: count * 2 / 3, To: count, RateFactor: 0.5}}
+	return slices.DeleteFunc(all, func(g backend.Group) bool { return g.From == g.To })
+}
+
+// flatMatrices has wide and tall ones, two of them alike but apart, and gaps.
+func flatMatrices(rows, width int) []backend.FlatMatrix {
+	if rows < 4 {
+		return []backend.FlatMatrix{{Rows: rows, Cols: width, Scale: 1}}
+	}
+	part := rows / 4
+	return []backend.FlatMatrix{
+		{Start: 0, Rows: part, Cols: width, Scale: 1},
+		{Start: part * width, Rows: width, Cols: part, Scale: 1.5},
+		{Start: 2*part*width + 1, Rows: part, Cols: width, Scale: 2},
+		{Start: 3*part*width + 1, Rows: part, Cols: part, Scale: 1},
+	}
 }
 
 func linearCases() []Case {

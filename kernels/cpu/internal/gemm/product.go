@@ -83,6 +83,15 @@ func (p *Product) part(row, rowEnd, col, colEnd int) Product {
 	return part
 }
 
+// Compute computes all of p on this thread.
+func (w *Workspace) Compute(p *Product) {
+	cols := blockFloats / p.depth() / w.set.TileCols * w.set.TileCols
+	for col := 0; col < p.N; col += cols {
+		part := p.part(0, p.M, col, min(p.N, col+cols))
+		w.packed(&part)
+	}
+}
+
 // packed computes a product that is narrow enough for w.panels.
 func (w *Workspace) packed(p *Product) {
 	block := Block{M: p.M, N: p.N, ATransposed: p.ATransposed, C: p.C, Bias: p.Bias, Addend: p.Addend}

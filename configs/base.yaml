@@ -1,0 +1,34 @@
+# A Qwen3 of GPT-2's size, trained with Muon. It wants a GPU and hundreds of megabytes of text or more.
+architecture: qwen3
+vocabulary_size: 32768
+context_length: 1024
+width: 768
+layers: 12
+heads: 12
+kv_heads: 0
+mlp_width: 2048
+bias: false
+tied_embeddings: false
+dropout: 0.0
+initialization: zero_outputs
+
+steps: 75000
+batch_size: 32
+accumulation: 1
+optimizer: muon
+learning_rate: 4e-3
+muon_rate_factor: 5
+embedding_rate_factor: 50
+muon_momentum: 0.95
+schedule: wsd
+warmup_steps: 20
+decay_share: 0.6
+decay_to: 0.0
+beta1: 0.8
+beta2: 0.95
+adam_epsilon: 1e-10
+weight_decay: 0.05
+clip_norm: 1.0
+eval_every: 1000
+seed: 1
+float32: false

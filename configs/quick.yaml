@@ -1,0 +1,34 @@
+# The default: a first model in about a minute on two cores.
+architecture: qwen3
+vocabulary_size: 1024
+context_length: 128
+width: 96
+layers: 3
+heads: 3
+kv_heads: 0
+mlp_width: 0
+bias: false
+tied_embeddings: false
+dropout: 0.0
+initialization: zero_outputs
+
+steps: 2000
+batch_size: 8
+accumulation: 1
+optimizer: muon
+learning_rate: 4e-3
+muon_rate_factor: 2.5
+embedding_rate_factor: 25
+muon_momentum: 0.95
+schedule: wsd
+warmup_steps: 20
+decay_share: 0.6
+decay_to: 0.0
+beta1: 0.9
+beta2: 0.95
+adam_epsilon: 1e-10
+weight_decay: 0.1
+clip_norm: 1.0
+eval_every: 500
+seed: 1
+float32: false

@@ -37,14 +37,14 @@ func (w windows) start(n uint64) int {
 	return int(key%uint64(offsets)) + w.length*int(permute(n%uint64(count), uint64(count), key))
 }
 
-// fill writes the run's sequences from first on, and the tokens that follow.
-func (w windows) fill(inputs, targets []int32, _ int, first uint64) {
-	for row := range len(inputs) / w.length {
-		start := w.start(first + uint64(row))
-		w.tokens.Read(inputs[row*w.length:][:w.length], start)
-		w.tokens.Read(targets[row*w.length:][:w.length], start+1)
-	}
+func (w windows) read(inputs, targets []int32, n uint64) int {
+	start := w.start(n)
+	w.tokens.Read(inputs[:w.length], start)
+	w.tokens.Read(targets[:w.length], start+1)
+	return w.length
 }
+
+func (w windows) tokensIn(from, to uint64) int64 { return int64(to-from) * int64(w.length) }
 
 // permute is a keyed shuffle of [0, n) that needs no table: a Feistel network,
 // repeated until it lands in range.

@@ -17,13 +17,19 @@ func counting(n int) tokencache.IDs {
 	return tokencache.Pack(tokens)
 }
 
+func fill(w windows, inputs, targets []int32, first uint64) {
+	for at := 0; at < len(inputs); first++ {
+		at += w.read(inputs[at:], targets[at:], first)
+	}
+}
+
 func TestAnEpochVisitsEachWindowOnce(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		length := rapid.IntRange(1, 9).Draw(t, "length")
 		w := windows{counting(rapid.IntRange(length+1, 400).Draw(t, "tokens")), length, rapid.Uint64().Draw(t, "seed")}
 		count := max(1, w.tokens.Len()/length-1)
 		inputs, targets := make([]int32, count*length), make([]int32, count*length)
-		w.fill(inputs, targets, 0, uint64(count*rapid.IntRange(0, 1000).Draw(t, "epoch")))
+		fill(w, inputs, targets, uint64(count*rapid.IntRange(0, 1000).Draw(t, "epoch")))
 		for i := range inputs {
 			if targets[i] != inputs[i]+1 || i%length > 0 && inputs[i] != inputs[i-1]+1 {
 				t.Fatalf("%v and %v are not windows and their successors", inputs, targets)
@@ -49,7 +55,7 @@ func TestEveryStartOccurs(t *testing.T) {
 func TestRowsDependOnlyOnSeedAndNumber(t *testing.T) {
 	draw := func(seed, first uint64, rows int) []int32 {
 		inputs := make([]int32, rows*4)
-		windows{counting(1000), 4, seed}.fill(inputs, make([]int32, len(inputs)), 4, first)
+		fill(windows{counting(1000), 4, seed}, inputs, make([]int32, len(inputs)), first)
 		return inputs
 	}
 	whole := draw(1, 16, 8)

@@ -73,7 +73,7 @@ func Benchmark(ctx context.Context, device *kernels.Device, config Config, steps
 	median := times[len(times)/2]
 	speed := Speed{
 		Parameters: config.modelConfig().Parameters(), Steps: len(times), StepTime: median,
-		TokensPerSecond: float64(l.batchTokens()) / median.Seconds(),
+		TokensPerSecond: float64(l.loader.tokensOf(1)) / median.Seconds(),
 	}
 	if gpu, ok := backend.Of(device).(backend.Accelerator); ok {
 		speed.GPUBytes, err = gpu.MemoryInUse()

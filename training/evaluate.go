@@ -43,7 +43,7 @@ type EvalOptions struct {
 
 // Evaluate scores all of the data in consecutive windows, with the end-of-text
 // token between documents. Every token but the first is predicted once.
-// Conversations are scored one by one, on the assistant's turns alone.
+// Conversations are scored each on its own, on the assistant's turns alone.
 func Evaluate(ctx context.Context, m *model.Model, tok *tokenizer.Tokenizer, device *kernels.Device, options EvalOptions) (Score, error) {
 	const longestByDefault, batchTokens = 8192, 2048
 	limit := m.Config().ContextLength
@@ -70,6 +70,7 @@ func Evaluate(ctx context.Context, m *model.Model, tok *tokenizer.Tokenizer, dev
 		return Score{}, err
 	}
 	length = set.length
+	set = set.on(device)
 	shape := engine.BatchShape{Sequences: max(1, min(batchTokens/length, set.rows)), Length: length}
 	scorer, err := engine.NewScorer(backend.Of(device), graph.NetworkOf(m), shape)
 	if err != nil {
@@ -94,6 +95,8 @@ type evalSet struct {
 	targets int
 	bytes   int64 // of the targets' text
 
+	packed bool // otherwise its rows are padded
+
 	conversations int
 	hash          string
 	highest       int32
@@ -112,24 +115,37 @@ func streamEvalSet(s tokencache.Stream, length int) evalSet {
 	}
 }
 
+// on packs conversations if the device can. Of a text, only the last window is short.
+func (e evalSet) on(device *kernels.Device) evalSet {
+	e.packed = e.conversations > 0 && engine.Packs(backend.Of(device))
+	return e
+}
+
 // totalLoss sums the losses of the rows in a range.
 func (e evalSet) totalLoss(ctx context.Context, from, to int, loss func(engine.Batch) (float64, error), shape engine.BatchShape, onProgress func(done, total int)) (float64, error) {
-	inputs, targets := make([]int32, shape.Sequences*shape.Length), make([]int32, shape.Sequences*shape.Length)
+	var inputs, targets, lengths []int32
 	nats, done := 0.0, 0
-	for first := from; first < to; first += shape.Sequences {
+	for next := from; next < to; {
 		if err := ctx.Err(); err != nil {
 			return 0, err
 		}
-		rows := min(shape.Sequences, to-first)
-		for i := range rows {
-			e.row(first+i).put(inputs[i*shape.Length:][:shape.Length], targets[i*shape.Length:][:shape.Length])
+		for inputs, targets, lengths = inputs[:0], targets[:0], lengths[:0]; next < to; next++ {
+			r := e.row(next)
+			if !e.packed {
+				r = r.padded(shape.Length)
+			}
+			if !hasRoom(shape, len(lengths), len(inputs)+len(r.inputs)) {
+				break
+			}
+			inputs, targets, lengths = append(inputs, r.inputs...), append(targets, r.targets...), append(lengths, int32(len(r.inputs)))
 		}
-		used := rows * shape.Length
-		sum, err := loss(engine.Batch{Tokens: inputs[:used], Targets: targets[:used], LossScale: 1, Cancel: ctx.Done()})
+		batch := packed(shape, inputs, targets, lengths)
+		batch.LossScale, batch.Cancel = 1, ctx.Done()
+		sum, err := loss(batch)
 		if err != nil {
 			return 0, cmp.Or(ctx.Err(), err)
 		}
-		nats, done = nats+sum, done+countTargets(targets[:used])
+		nats, done = nats+sum, done+countTargets(targets)
 		if onProgress != nil {
 			onProgress(done, e.targets)
 		}

@@ -26,15 +26,8 @@ type learner struct {
 	model   *model.Model
 	params  []*graph.Param
 	trainer *engine.Trainer
-	shape   engine.BatchShape // of one pass
-	rows    rowSource
+	loader  *loader
 	reducer backend.Reducer // nil for a process on its own
-	// This rank's sequences of each batch, and the number of passes that they take.
-	from, to, passes int
-
-	inputs, targets []int32 // the whole batch of step loaded
-	loaded          int
-	lossScale       float32
 }
 
 // checkMemory refuses a model before any of it is allocated. The engine, which
@@ -62,50 +55,27 @@ func checkMemory(device *kernels.Device, config model.Config) error {
 // newLearner takes over m, which it closes even if it fails.
 func newLearner(job *ranks.Job, device *kernels.Device, config Config, m *model.Model, rows rowSource, length int) (*learner, error) {
 	network := graph.NetworkOf(m)
-	// No pass is larger than one process would make it, so more ranks need fewer passes.
-	from, to := job.Part(config.BatchSize)
-	passes := ceilDiv(to-from, config.BatchSize/config.Accumulation)
-	shape := engine.BatchShape{Sequences: ceilDiv(to-from, passes), Length: length}
+	if !engine.Packs(backend.Of(device)) {
+		rows = paddedRows{rows, length}
+	}
 	options := engine.TrainOptions{Dropout: float32(config.Dropout), Precision: dtype.BF16, Optimizer: config.optimizer()}
 	if config.Float32 {
 		options.Precision = dtype.F32
 	}
-	l := &learner{config: config, model: m, params: network.Params, shape: shape, rows: rows, from: from, to: to, passes: passes}
+	l := &learner{config: config, model: m, params: network.Params, loader: newLoader(job, config, rows, length)}
 	var err error
 	if l.reducer, err = job.Reducer(backend.Of(device)); err == nil {
 		options.Reducer = l.reducer
-		l.trainer, err = engine.NewTrainer(backend.Of(device), network, shape, options)
+		l.trainer, err = engine.NewTrainer(backend.Of(device), network, l.loader.shape, options)
 	}
 	if err != nil {
 		l.close()
 		return nil, err
 	}
-	l.inputs, l.targets = make([]int32, config.BatchSize*length), make([]int32, config.BatchSize*length)
 	return l, nil
 }
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }
-
-// batchTokens counts padding too.
-func (l *learner) batchTokens() int { return len(l.inputs) }
-
-func (l *learner) load(step int) {
-	if l.loaded != step {
-		l.rows.fill(l.inputs, l.targets, l.shape.Length, uint64(step-1)*uint64(l.config.BatchSize))
-		// The whole batch's count, so that its division into ranks and passes changes nothing.
-		l.loaded, l.lossScale = step, 1/float32(max(countTargets(l.targets), 1))
-	}
-}
-
-// pass is one of this rank's parts of the loaded batch, counted from 0.
-func (l *learner) pass(index int) engine.Batch {
-	sequence := l.from + index*l.shape.Sequences
-	first, end := sequence*l.shape.Length, min(sequence+l.shape.Sequences, l.to)*l.shape.Length
-	return engine.Batch{
-		Tokens: l.inputs[first:end], Targets: l.targets[first:end], LossScale: l.lossScale,
-		DropoutSeed: deriveSeed(l.config.Seed, dropoutStream, uint64(l.loaded)), FirstRow: first,
-	}
-}
 
 func (l *learner) update(step int) backend.Update {
 	c := l.config.explicit()
@@ -118,18 +88,17 @@ func (l *learner) update(step int) backend.Update {
 
 // step takes the step with this number, counted from 1. The loss is this rank's part.
 func (l *learner) step(step int) (loss, gradNorm float64, err error) {
-	l.load(step)
-	for index := range l.passes {
-		if err := l.trainer.Accumulate(l.pass(index)); err != nil {
+	for _, pass := range l.loader.load(step) {
+		if err := l.trainer.Accumulate(pass); err != nil {
 			return 0, 0, err
 		}
 	}
 	if err := l.trainer.Update(l.update(step)); err != nil {
 		return 0, 0, err
 	}
-	l.load(step + 1)   // while a GPU is still at work
-	if l.passes == 1 { // otherwise the passes overlap each other's uploads
-		if err := l.trainer.Prefetch(l.pass(0), l.update(step+1)); err != nil {
+	next := l.loader.load(step + 1) // while a GPU is still at work
+	if len(next) == 1 {             // otherwise the passes overlap each other's uploads
+		if err := l.trainer.Prefetch(next[0], l.update(step+1)); err != nil {
 			return 0, 0, err
 		}
 	}

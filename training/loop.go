@@ -41,6 +41,7 @@ type run struct {
 	// These cover this process alone.
 	began    time.Time
 	taken    int
+	tokens   int64
 	stepTime time.Duration
 }
 
@@ -134,7 +135,7 @@ func (r *run) advance() (loss float64, err error) {
 		return 0, notFinite("the gradient of the loss", r.Step+1)
 	}
 	r.Step, r.LossSum, r.GradNorm = r.Step+1, r.LossSum+loss, gradNorm
-	r.taken, r.stepTime = r.taken+1, r.stepTime+time.Since(began)
+	r.taken, r.tokens, r.stepTime = r.taken+1, r.tokens+r.learner.loader.tokensOf(r.Step), r.stepTime+time.Since(began)
 	return loss, nil
 }
 
@@ -146,7 +147,7 @@ func (r *run) logStep(ctx context.Context) (validation *Score, err error) {
 		return nil, nil
 	}
 	line := record{
-		Step: r.Step, Tokens: int64(r.Step) * int64(r.learner.batchTokens()), Loss: r.LossSum / float64(r.Step-r.Recorded),
+		Step: r.Step, Tokens: r.learner.loader.tokensThrough(r.Step), Loss: r.LossSum / float64(r.Step-r.Recorded),
 		LearningRate: r.Restart.rateAt(*c, r.Step), GradNorm: r.GradNorm,
 	}
 	if validates {
@@ -182,5 +183,5 @@ func (r *run) validate(ctx context.Context) (*Score, error) {
 }
 
 func (r *run) tokensPerSecond() float64 {
-	return float64(r.taken) * float64(r.learner.batchTokens()) / max(r.stepTime, 1).Seconds()
+	return float64(r.tokens) / max(r.stepTime, 1).Seconds()
 }

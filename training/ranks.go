@@ -101,7 +101,7 @@ func stopError(ctx context.Context) error { return cmp.Or(ctx.Err(), context.Can
 // scoreHeldOut gives each rank a part of the held-out rows.
 func (r *run) scoreHeldOut(ctx context.Context) (Score, error) {
 	from, to := r.job.Part(r.heldOut.rows)
-	nats, err := r.heldOut.totalLoss(ctx, from, to, r.learner.trainer.Loss, r.learner.shape, nil)
+	nats, err := r.heldOut.totalLoss(ctx, from, to, r.learner.trainer.Loss, r.learner.loader.shape, nil)
 	if err == nil || errors.Is(err, ctx.Err()) {
 		err = r.interruption(ctx)
 	}

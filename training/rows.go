@@ -1,18 +1,20 @@
 package training
 
-import "github.com/minigpt-go/minigpt/training/internal/tokencache"
+import (
+	"slices"
+
+	"github.com/minigpt-go/minigpt/training/internal/tokencache"
+)
 
 const noTarget = tokencache.NoTarget
 
 // A row is one sequence, and the token to predict after each of its own.
 type row struct{ inputs, targets []int32 }
 
-// put writes the row and pads it. Attention is causal, so padding changes nothing.
-func (r row) put(inputs, targets []int32) {
-	clear(inputs[copy(inputs, r.inputs):])
-	for i := copy(targets, r.targets); i < len(targets); i++ {
-		targets[i] = noTarget
-	}
+// padded changes no loss, as attention is causal.
+func (r row) padded(length int) row {
+	missing := length - len(r.inputs)
+	return row{slices.Concat(r.inputs, make([]int32, missing)), slices.Concat(r.targets, slices.Repeat([]int32{noTarget}, missing))}
 }
 
 func countTargets(targets []int32) (count int) {
@@ -29,10 +31,12 @@ func rowOf(rows *tokencache.Rows, i int) (r row) {
 	return r
 }
 
-// A rowSource writes a run's rows from the one numbered first on. A row depends
-// only on the seed and its number.
+// A rowSource gives a run's rows. A row depends only on the seed and its number.
 type rowSource interface {
-	fill(inputs, targets []int32, length int, first uint64)
+	// read writes a row at the start of inputs and targets, and returns its length.
+	read(inputs, targets []int32, n uint64) int
+	// tokensIn is the length of the rows in a range.
+	tokensIn(from, to uint64) int64
 	// count is the number of rows in an epoch.
 	count() int
 }
@@ -46,10 +50,33 @@ type shuffledRows struct {
 
 func (s shuffledRows) count() int { return s.used }
 
-func (s shuffledRows) fill(inputs, targets []int32, length int, first uint64) {
+func (s shuffledRows) chosen(n uint64) int {
 	count := uint64(s.used)
-	for at, n := 0, first; at < len(inputs); at, n = at+length, n+1 {
-		chosen := permute(n%count, count, deriveSeed(s.seed, orderStream, n/count))
-		rowOf(s.rows, int(chosen)).put(inputs[at:][:length], targets[at:][:length])
+	return int(permute(n%count, count, deriveSeed(s.seed, orderStream, n/count)))
+}
+
+func (s shuffledRows) read(inputs, targets []int32, n uint64) int {
+	r := rowOf(s.rows, s.chosen(n))
+	copy(targets, r.targets)
+	return copy(inputs, r.inputs)
+}
+
+func (s shuffledRows) tokensIn(from, to uint64) (tokens int64) {
+	for n := from; n < to; n++ {
+		tokens += int64(s.rows.Length(s.chosen(n)))
 	}
+	return tokens
+}
+
+// paddedRows are for a device that cannot pack.
+type paddedRows struct {
+	rowSource
+	length int
+}
+
+func (p paddedRows) read(inputs, targets []int32, n uint64) int {
+	for i := p.rowSource.read(inputs, targets, n); i < p.length; i++ {
+		inputs[i], targets[i] = 0, noTarget
+	}
+	return p.length
 }

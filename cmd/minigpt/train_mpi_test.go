@@ -123,6 +123,19 @@ func TestMPIRanksFollowOneProcess(t *testing.T) {
 	followsCurve(t, "tuned2", "tuned0")
 }
 
+func TestMPIRanksPackTheirOwnConversations(t *testing.T) {
+	t.Chdir(t.TempDir())
+	var chats []byte
+	for i := range 40 {
+		chats = fmt.Appendf(chats, `{"instruction": "count to %d", "output": "%s"}`+"\n", i, strings.Repeat("and one ", 1+i*i%17))
+	}
+	mustDo(t, os.WriteFile("a.jsonl", chats, 0o666))
+	run := strings.NewReplacer("a.txt", "a.jsonl", "context_length=16", "context_length=96").Replace(smallRun) + " --steps 10 --out "
+	launch(t, 0, run+"0").succeeds(t)
+	launch(t, 3, run+"3").succeeds(t)
+	followsCurve(t, "3", "0")
+}
+
 func TestMPIRankZeroPreparesALargeText(t *testing.T) {
 	inFolderWithTexts(t)
 	t.Setenv("MINIGPT_CACHE", t.TempDir())

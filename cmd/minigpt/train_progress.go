@@ -66,8 +66,11 @@ func (r *trainReporter) start(start training.Start) {
 	if r.ranks > 1 {
 		devices = fmt.Sprintf("%d ranks like %s", r.ranks, devices)
 	}
-	r.s.notef("Run:   %s steps of %s tokens on %s, into %s", human.Count(c.Steps),
-		human.Count(c.BatchSize*start.SequenceLength), devices, human.EscapeLine(r.dir))
+	batch := human.Count(c.BatchSize*start.SequenceLength) + " tokens"
+	if start.TrainingConversations > 0 {
+		batch = "up to " + batch
+	}
+	r.s.notef("Run:   %s steps of %s on %s, into %s", human.Count(c.Steps), batch, devices, human.EscapeLine(r.dir))
 	if start.Step > 0 {
 		r.s.notef("Resuming after step %s.", human.Count(start.Step))
 	}

@@ -42,18 +42,34 @@ type headTask struct {
 	keyCol, valueCol int
 }
 
+func (a *attention) sequences() int {
+	if starts := a.call.Starts; len(starts) > 0 {
+		return len(starts) - 1
+	}
+	return ceilDiv(a.rows, a.SequenceLength)
+}
+
+func (a *attention) sequence(index int) (first, length int) {
+	if starts := a.call.Starts; len(starts) > 0 {
+		return int(starts[index]), int(starts[index+1] - starts[index])
+	}
+	first = index * a.SequenceLength
+	return first, min(a.SequenceLength, a.rows-first)
+}
+
 func (a *attention) overHeads(body func(headTask)) func() {
 	group := a.Heads / a.KVHeads
 	task := func(worker, index int) {
-		first, kvHead := index/a.KVHeads*a.SequenceLength, index%a.KVHeads
+		first, length := a.sequence(index / a.KVHeads)
+		kvHead := index % a.KVHeads
 		body(headTask{
 			Workspace: a.multiplier.Workspace(worker), scratch: a.private[worker],
-			first: first, length: min(a.SequenceLength, a.rows-first),
+			first: first, length: length,
 			head: kvHead * group, headEnd: (kvHead + 1) * group,
 			keyCol: (a.Heads + kvHead) * a.HeadDim, valueCol: (a.Heads + a.KVHeads + kvHead) * a.HeadDim,
 		})
 	}
-	return func() { a.pool.Run(ceilDiv(a.rows, a.SequenceLength)*a.KVHeads, task) }
+	return func() { a.pool.Run(a.sequences()*a.KVHeads, task) }
 }
 
 // packHead lays out a head's keys or values as [length,HeadDim], or transposed.
@@ -102,7 +118,7 @@ func (a *attention) maskScores(scores gemm.Matrix, reach *[queryBlock]int, from,
 func (a *attention) dropScores(scores gemm.Matrix, reach []int, row, head int) {
 	if a.Rate > 0 {
 		for i, cols := range reach {
-			a.drop(scores.Row(i, cols), scores.Row(i, cols), a.mask, (a.call.FirstRow+row+i)*a.Heads+head)
+			a.drop(scores.Row(i, cols), scores.Row(i, cols), a.mask, a.call.MaskRow(row+i)*a.Heads+head)
 		}
 	}
 }

@@ -86,7 +86,7 @@ func (e *executable) dropout(s *backend.Step) func() {
 	x, y, residual, m := matrixOf(s.In[0]), matrixOf(s.Out[0]), matrixOf(s.Residual), maskOf(s.Op)
 	return e.overRows(y.cols, func(from, to int) {
 		for row := from; row < to; row++ {
-			e.drop(y.row(row), x.row(row), m, e.call.FirstRow+row)
+			e.drop(y.row(row), x.row(row), m, e.call.MaskRow(row))
 			e.addResidual(y, residual, row)
 		}
 	})

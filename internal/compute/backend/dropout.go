@@ -1,8 +1,8 @@
 package backend
 
-// DropoutKey identifies the mask of one row. row is Call.FirstRow plus the
-// row's index; in attention it is that times Heads, plus the query head. So a
-// mask depends on neither the device nor how the batch is divided.
+// DropoutKey identifies the mask of one row. row is its Call.MaskRow;
+// in attention it is that times Heads, plus the query head. So a mask depends
+// on neither the device nor how the batch is divided or packed.
 func DropoutKey(seed uint64, stream uint32, row int) uint32 {
 	return uint32(Mix64(Mix64(Mix64(seed)+uint64(stream)) + uint64(row)))
 }

@@ -50,7 +50,7 @@ const (
 	NormedRoPEBackward
 
 	// Attention follows its AttentionSpec, over consecutive sequences of
-	// SequenceLength rows, with dropout on its probabilities. In qkv → Out
+	// SequenceLength rows or those of Call.Packing, with dropout on its probabilities. In qkv → Out
 	// y[R,Heads·HeadDim] and float32 logSumExp[R,Heads], in units of the backend's
 	// choosing, for the backward pass.
 	Attention

@@ -36,6 +36,8 @@ type Step struct {
 type Call struct {
 	// Tokens and Positions have an entry for each row.
 	Tokens, Positions []int32
+	// Packing is empty unless Attention's sequences are shorter than its SequenceLength.
+	Packing
 
 	// Targets is the token that each row should predict; a negative one leaves the
 	// row out of the loss. LossScale multiplies the loss, and so the gradients.

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
@@ -27,13 +28,23 @@ func (s BatchShape) options(purpose graph.Purpose) graph.Options {
 	return graph.Options{Purpose: purpose, Rows: s.Sequences * s.Length, SequenceLength: s.Length}
 }
 
-// Batch is whole sequences, end to end. See backend.Call for the fields.
+// Batch is sequences, end to end. See backend.Call for the fields.
 type Batch struct {
 	Tokens, Targets []int32
-	LossScale       float32
-	DropoutSeed     uint64
-	FirstRow        int
-	Cancel          <-chan struct{}
+	// Lengths is empty if every sequence has the shape's length. Otherwise there may be more
+	// sequences than the shape has, though not more tokens. FirstRow counts as if all were whole.
+	Lengths     []int32
+	LossScale   float32
+	DropoutSeed uint64
+	FirstRow    int
+	Cancel      <-chan struct{}
+}
+
+// copyInto copies b, reusing the arrays of another.
+func (b Batch) copyInto(room Batch) Batch {
+	b.Tokens, b.Targets = append(room.Tokens[:0], b.Tokens...), append(room.Targets[:0], b.Targets...)
+	b.Lengths = append(room.Lengths[:0], b.Lengths...)
+	return b
 }
 
 // batchRunner checks batches and runs programs that end in a loss.
@@ -41,21 +52,29 @@ type batchRunner struct {
 	shape      BatchShape
 	vocabulary int
 	positions  []int32
+	packer     packer
+	packs      bool
 	call       backend.Call
 	scalar     []float32 // not an array: cgo refuses memory that lies beside Go pointers
 }
 
-func newBatchRunner(network *graph.Network, shape BatchShape) batchRunner {
+func (r *resources) newBatchRunner(network *graph.Network, shape BatchShape) batchRunner {
 	positions := make([]int32, shape.Sequences*shape.Length)
 	for i := range positions {
 		positions[i] = int32(i % shape.Length)
 	}
-	return batchRunner{shape: shape, vocabulary: network.Vocabulary, positions: positions, scalar: make([]float32, 1)}
+	return batchRunner{
+		shape: shape, vocabulary: network.Vocabulary, positions: positions,
+		packer: packer{shape: shape}, packs: Packs(r.backend), scalar: make([]float32, 1),
+	}
 }
 
 func (r *batchRunner) check(b Batch) error {
+	if len(b.Lengths) > 0 && !r.packs {
+		return errors.New("this device takes only whole sequences; pad them")
+	}
 	rows := len(b.Tokens)
-	if rows == 0 || rows%r.shape.Length != 0 || rows > len(r.positions) || len(b.Targets) != rows {
+	if rows == 0 || !r.shape.divides(rows, b.Lengths) || rows > len(r.positions) || len(b.Targets) != rows {
 		return fmt.Errorf("%d tokens and %d targets are not a batch of up to %d sequences of %d",
 			rows, len(b.Targets), r.shape.Sequences, r.shape.Length)
 	}
@@ -74,6 +93,9 @@ func (r *batchRunner) callFor(b Batch, update backend.Update) *backend.Call {
 	r.call = backend.Call{
 		Tokens: b.Tokens, Positions: r.positions[:len(b.Tokens)], Targets: b.Targets,
 		LossScale: b.LossScale, DropoutSeed: b.DropoutSeed, FirstRow: b.FirstRow, Update: update, Cancel: b.Cancel,
+	}
+	if len(b.Lengths) > 0 {
+		r.packer.pack(&r.call, b.Lengths)
 	}
 	return &r.call
 }
@@ -109,7 +131,7 @@ func NewScorer(b backend.Backend, network *graph.Network, shape BatchShape) (*Sc
 	if err := s.finish(); err != nil {
 		return nil, err
 	}
-	s.runner = newBatchRunner(network, shape)
+	s.runner = s.newBatchRunner(network, shape)
 	return s, nil
 }
 

@@ -24,8 +24,7 @@ func (t *Trainer) Prefetch(b Batch, update backend.Update) error {
 	if err := stager.Stage(t.runner.callFor(b, update)); err != nil {
 		return err
 	}
-	b.Tokens, b.Targets = append(kept.Tokens, b.Tokens...), append(kept.Targets, b.Targets...)
-	t.prefetched = prefetched{b, update}
+	t.prefetched = prefetched{b.copyInto(*kept), update}
 	return nil
 }
 
@@ -34,7 +33,7 @@ func (f *prefetched) take(b Batch, update backend.Update) bool {
 	kept := f.batch
 	f.batch.Tokens = kept.Tokens[:0]
 	return update == f.update && b.LossScale == kept.LossScale && b.DropoutSeed == kept.DropoutSeed && b.FirstRow == kept.FirstRow &&
-		slices.Equal(b.Tokens, kept.Tokens) && slices.Equal(b.Targets, kept.Targets)
+		slices.Equal(b.Tokens, kept.Tokens) && slices.Equal(b.Targets, kept.Targets) && slices.Equal(b.Lengths, kept.Lengths)
 }
 
 // start runs the held batch. It first waits for the last one's loss, which this one overwrites.

@@ -121,7 +121,7 @@ func NewTrainer(b backend.Backend, network *graph.Network, shape BatchShape, opt
 	if err := t.finish(); err != nil {
 		return nil, err
 	}
-	t.runner = newBatchRunner(network, shape)
+	t.runner = t.newBatchRunner(network, shape)
 	return t, nil
 }
 
@@ -147,8 +147,7 @@ func (t *Trainer) Accumulate(b Batch) error {
 	if err := t.startHeld(t.backward, backend.Update{}); err != nil {
 		return err
 	}
-	b.Tokens, b.Targets = append(t.held.Tokens, b.Tokens...), append(t.held.Targets, b.Targets...)
-	t.held = b
+	t.held = b.copyInto(t.held)
 	return nil
 }
 

@@ -10,10 +10,10 @@ import (
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 )
 
-// cases leaves an accelerator only those whose weights take the activations' type.
+// cases leaves an accelerator only those whose weights take the activations' type, and none that is packed.
 func (s Subject) cases() []Case {
 	_, onHost := s.Backend.(backend.Host)
-	return slices.DeleteFunc(Cases(), func(c Case) bool { return !onHost && c.weightType != dtype.F32 })
+	return slices.DeleteFunc(Cases(), func(c Case) bool { return !onHost && (c.weightType != dtype.F32 || c.lengths != nil) })
 }
 
 func (s Subject) run(t *testing.T, c Case) outcome {

@@ -121,6 +121,9 @@ func (p *problem) newCall() backend.Call {
 			call.LogitRows = append(call.LogitRows, int32(row))
 		}
 	}
+	for _, length := range p.lengths {
+		call.AddSequence(length, p.SequenceLength)
+	}
 	call.Targets = slices.Clone(call.Tokens)
 	for row := 2; row < p.rows; row += 5 {
 		call.Targets[row] = -1

@@ -110,7 +110,7 @@ func (p *problem) referenceRow(row int) []float64 {
 		case p.Kind == backend.SwiGLU:
 			y[i] = v / (1 + math.Exp(-v)) * x[p.out+i]
 		case p.Kind == backend.Dropout:
-			y[i] = v * p.mask(p.call.FirstRow+row, i)
+			y[i] = v * p.mask(p.call.FirstRow+p.padded(row), i)
 		case p.Kind == backend.Add:
 			y[i] = v + p.inputs[1].row(row)[i]
 		}
@@ -124,6 +124,17 @@ func logSumExp(x []float64) float64 {
 		sum += math.Exp(v - top)
 	}
 	return top + math.Log(sum)
+}
+
+// padded is where a row would be if no sequence were short.
+func (p *problem) padded(row int) int {
+	for i, length := range p.lengths {
+		if row < length {
+			return i*p.SequenceLength + row
+		}
+		row -= length
+	}
+	return row
 }
 
 func (p *problem) mask(row, column int) float64 {
@@ -188,7 +199,7 @@ func (p *problem) rope(x []float64, position int32) []float64 {
 
 func (p *problem) attention(row int) []float64 {
 	at := func(row, head int) []float64 { return p.inputs[0].row(row)[head*p.HeadDim:][:p.HeadDim] }
-	position := row % p.SequenceLength
+	position := p.padded(row) % p.SequenceLength
 	y, scores := make([]float64, p.out), make([]float64, position+1)
 	for head := range p.Heads {
 		key := p.Heads + head/(p.Heads/p.KVHeads)
@@ -200,7 +211,7 @@ func (p *problem) attention(row int) []float64 {
 		}
 		total := logSumExp(scores)
 		for j, score := range scores {
-			weight := math.Exp(score-total) * p.mask((p.call.FirstRow+row)*p.Heads+head, j)
+			weight := math.Exp(score-total) * p.mask((p.call.FirstRow+p.padded(row))*p.Heads+head, j)
 			addScaled(y[head*p.HeadDim:], weight, at(row-position+j, key+p.KVHeads))
 		}
 	}

@@ -22,7 +22,8 @@ type Case struct {
 	weightType dtype.Type
 	bias       bool
 	residual   bool
-	out        int // the output's width
+	out        int   // the output's width
+	lengths    []int // of packed sequences
 }
 
 func (c Case) String() string {
@@ -35,6 +36,7 @@ func (c Case) String() string {
 	note(c.weights != nil, c.weightType, c.weights)
 	note(c.Heads > 0, "heads=", c.Heads, ":", c.KVHeads, "x", c.HeadDim)
 	note(c.Window > 0, "window=", c.Window)
+	note(c.lengths != nil, "packed")
 	note(c.GainOffset != 0, "offset")
 	note(c.Multiplier != 0, "multiplied")
 	note(c.isRoPE() && 2*len(c.Frequencies) < c.HeadDim, "partial")
@@ -172,8 +174,24 @@ func attentionCases() []Case {
 		op.Window, op.Scale = 1+size.length/size.heads/3, 0.3
 		add(backend.Attention, 0, size.heads*size.dim)
 		add(backend.CachedAttention, 0, size.heads*size.dim)
+		cases = append(cases, packedCases(op, width)...)
 	}
 	return cases
+}
+
+// packedCases take an op with a window. Their sequences start and end at all sorts of places in a tile.
+func packedCases(op backend.Op, width int) []Case {
+	windowed := Case{Op: op, in: []int{width}, out: op.Heads * op.HeadDim}
+	for _, length := range []int{op.SequenceLength/3 + 1, 1, op.SequenceLength, 64, 7} {
+		length = min(length, op.SequenceLength)
+		windowed.lengths, windowed.rows = append(windowed.lengths, length), windowed.rows+length
+	}
+	windowed.Kind = backend.Attention
+	dropped := windowed
+	dropped.Window, dropped.Rate = 0, 0.25
+	rows := dropped
+	rows.Kind, rows.out = backend.Dropout, width
+	return []Case{windowed, dropped, rows}
 }
 
 func ropeCases(op backend.Op, rows, width int) (cases []Case) {

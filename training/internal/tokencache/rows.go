@@ -76,6 +76,9 @@ func (r *Rows) stored(i int) []uint32 {
 // Row returns a row's tokens, and the one to predict after each.
 func (r *Rows) Row(i int) (inputs, targets []int32) { return unpackRow(r.stored(i)) }
 
+// Length is the number of a row's inputs.
+func (r *Rows) Length(i int) int { return len(r.stored(i)) - 1 }
+
 // Continues reports whether a row comes from the same conversation as the one before.
 func (r *Rows) Continues(i int) bool { return r.stored(i)[0]&continuedBit != 0 }
 

@@ -114,7 +114,9 @@ func (r *row) addChoice(penalised []int32) {
 	choice := r.call.options.choice(r.result.Seed)
 	choice.Position, choice.Penalised = r.length()+len(r.guesses), penalised
 	if r.call.options.Schema != nil {
-		choice.Allowed = r.guessedFormat.Mask()
+		if choice.Allowed = r.guessedFormat.Mask(); choice.Allowed == nil {
+			r.Err = badOption("too many of the schema's alternatives are open at once; start each branch of an anyOf with a constant, or use fewer patterns")
+		}
 	}
 	r.choices = append(r.choices, choice)
 	if r.Logits = len(r.choices); r.call.onDevice {

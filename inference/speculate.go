@@ -70,7 +70,7 @@ func (s *Sampler) readyToGuess(r *row) {
 
 // mayGuess reports whether the token after one more guess would still be wanted, and in the same window.
 func (r *row) mayGuess() bool {
-	return r.guesser != nil && len(r.guesses) < mostGuesses && len(r.Tokens) < r.call.sampler.context &&
+	return r.guesser != nil && r.Err == nil && len(r.guesses) < mostGuesses && len(r.Tokens) < r.call.sampler.context &&
 		len(r.result.TokenIDs)+len(r.guesses)+1 < r.call.options.MaxTokens
 }
 

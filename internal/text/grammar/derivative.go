@@ -77,6 +77,7 @@ func (c *cache) examine(t *term) {
 // ambiguous schema costs at most its size for each open bracket.
 func (c *cache) derive(t *term, b byte) edge {
 	m := c.memo(t)
+	c.work += 2
 	switch {
 	case !m.first.has(b):
 		return edge{on: m.first.not()}

@@ -6,6 +6,9 @@ import (
 	"unsafe"
 )
 
+// mostWork bounds the time of one mask, for which other sequences wait.
+const mostWork = 8 << 20
+
 // A broadRule lets many tokens through, as strings and white space do. Which ones does not depend on what follows
 // the rule, unless they run past its end, so that work is shared by every place where the rule is used.
 type broadRule interface {
@@ -84,10 +87,14 @@ func (c *cache) mask(t *term) []uint32 {
 	v := c.vocabulary
 	w := walker{cache: c, mask: v.scratchMask}
 	clear(w.mask)
+	c.work = 0
 	for _, b := range c.split(t) {
 		if b.head == nil {
 			w.walk(wholeTrie, b.rest)
 			continue
+		}
+		if c.work > mostWork {
+			break
 		}
 		r := c.reach(b.head)
 		for i, word := range r.inside[:len(w.mask)] {
@@ -96,6 +103,9 @@ func (c *cache) mask(t *term) []uint32 {
 		for _, exit := range r.exits {
 			w.walk(exit, b.rest)
 		}
+	}
+	if c.work > mostWork {
+		return nil
 	}
 	for _, id := range m.tokens {
 		allow(w.mask, id)
@@ -115,7 +125,9 @@ func (c *cache) reach(head *term) *reach {
 		return r
 	}
 	r := head.rule.(broadRule).reach(c, head)
-	c.memo(head).reach = r
+	if c.work <= mostWork { // or else the walk was cut short
+		c.memo(head).reach = r
+	}
 	return r
 }
 
@@ -160,6 +172,9 @@ func (w *walker) walk(parent int32, t *term) {
 	v, m := w.vocabulary, w.memo(t)
 	first := v.trie[parent].firstChild
 	children := v.trie[first : first+int32(v.trie[parent].children)]
+	if w.work += len(children); w.work > mostWork {
+		return
+	}
 	for i := range children {
 		child := &children[i]
 		if !m.first.has(child.label) {

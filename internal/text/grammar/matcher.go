@@ -51,7 +51,7 @@ func (m Matcher) Next(id int32) (Matcher, bool) {
 }
 
 // Mask has bit id%32 of word id/32 set for each id that Next would take. It is shared, and must not be changed.
-// It is all zeros only if the vocabulary cannot spell what must come next.
+// It is all zeros only if the vocabulary cannot spell what must come next, and nil if it would take too long to make.
 func (m Matcher) Mask() []uint32 {
 	v := m.vocabulary
 	v.mutex.Lock()

@@ -1,6 +1,7 @@
 package grammar
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -258,6 +259,22 @@ func TestAmbiguityDoesNotMultiply(t *testing.T) {
 	if !m.Finished() {
 		t.Error("the text is not finished")
 	}
+}
+
+func TestAMaskThatTakesTooLongIsGivenUp(t *testing.T) {
+	const branch = `{"type":"array","prefixItems":[{"type":"string","pattern":"a|%[1]d"},{"$ref":"#"},{"const":%[1]d}],"items":false}`
+	var words []string
+	for i := range 3000 {
+		words = append(words, fmt.Sprint(i), fmt.Sprintf(`%d",["%d`, i, i))
+	}
+	v := byteVocabulary(words...)
+	m := v.Start(mustCompile(t, `{"anyOf":[`+numbered(100, branch)+`]}`))
+	if m, _ = feed(m, strings.Repeat(`["a",`, 30)+`["`); m.Mask() != nil || v.cache.work > 3*mostWork {
+		t.Errorf("a mask took %d steps", v.cache.work)
+	}
+	// What was left half done must not be taken for whole.
+	m, _ = feed(v.Start(mustCompile(t, `{"type":"array","items":{"type":"string"}}`)), `["`)
+	checkMask(t, m)
 }
 
 func FuzzSchema(f *testing.F) {

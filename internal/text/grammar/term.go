@@ -84,8 +84,10 @@ const (
 type cache struct {
 	vocabulary  *Vocabulary
 	used, limit int
-	lastID      uint64
-	done        *term
+	// work counts the steps towards the mask in hand, at roughly 10 ns each.
+	work   int
+	lastID uint64
+	done   *term
 
 	sets     map[byteSet]*term
 	singles  [256]*term
@@ -110,7 +112,7 @@ func (c *cache) forget() {
 		t.memo = nil
 	}
 	*c = cache{
-		vocabulary: c.vocabulary, limit: c.limit, lastID: c.lastID, done: c.done,
+		vocabulary: c.vocabulary, limit: c.limit, work: c.work, lastID: c.lastID, done: c.done,
 		sets: map[byteSet]*term{}, cats: map[[2]*term]*term{}, alts: map[string]*term{}, calls: map[call]*term{},
 		roots: map[[sha256.Size]byte]*term{}, masks: map[uint64][]uint32{},
 	}
@@ -124,6 +126,7 @@ func (c *cache) trim() {
 
 func (c *cache) newTerm(t term) *term {
 	c.lastID++
+	c.work += 50
 	c.used += termBytes + 16*len(t.options)
 	t.id = c.lastID
 	return &t
@@ -249,6 +252,7 @@ func (c *cache) alt(options ...*term) *term {
 			flat = append(flat, option)
 		}
 	}
+	c.work += 4 * len(flat)
 	slices.SortFunc(flat, func(a, b *term) int { return cmp.Compare(a.id, b.id) })
 	flat = slices.Compact(flat)
 	switch len(flat) {

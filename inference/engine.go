@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"sort"
 	"sync"
@@ -220,6 +221,10 @@ func (e *Engine) run() {
 			calls = append(calls, r.call)
 		}
 		e.sampler.step(context.Background(), calls)
+		if e.sampler.scheduler.Chooser == nil {
+			// Every core is computing, so callers take their tokens now rather than interrupt the next step.
+			runtime.Gosched()
+		}
 		clear(calls)
 		calls = calls[:0]
 	}

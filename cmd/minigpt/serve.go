@@ -9,7 +9,6 @@ import (
 	"math"
 	"net"
 	"os"
-	"runtime"
 	"strconv"
 	"strings"
 	"time"
@@ -137,8 +136,6 @@ func runServe(ctx context.Context, s *streams, o *serveOptions) error {
 		return asUsageError(err)
 	}
 	defer engine.Close()
-	// The device's threads never rest while they compute, so the handlers need a processor of their own.
-	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), o.device.Threads) + 1)
 
 	logger := slog.New(slog.NewTextHandler(s.err, nil))
 	handler := server.New(server.Config{

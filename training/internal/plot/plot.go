@@ -7,6 +7,9 @@ import (
 	"html"
 	"math"
 	"strconv"
+	"strings"
+
+	"github.com/minigpt-go/minigpt/internal/base/human"
 )
 
 // Point is a place on a chart. Both numbers are finite.
@@ -24,6 +27,8 @@ type Series struct {
 type Chart struct {
 	Title, XLabel, YLabel string
 	Series                []Series
+	// LegendBelow makes room for many names, and long ones.
+	LegendBelow bool
 }
 
 // The picture's size, and the edges of the area inside the axes.
@@ -32,7 +37,27 @@ const (
 	left, right, top, bottom = 72, 770, 52, 420
 )
 
-var colours = []string{"#2563eb", "#ea580c", "#16a34a"}
+const legendRow = 20
+
+var (
+	colours = []string{"#2563eb", "#ea580c", "#16a34a", "#9333ea", "#0891b2", "#db2777", "#a16207", "#475569"}
+	// Each round of the colours has its own dashes.
+	dashes = []string{"", ` stroke-dasharray="8 4"`, ` stroke-dasharray="2 3"`}
+)
+
+// escape also spells out what XML cannot hold at all.
+func escape(text string) string {
+	return html.EscapeString(strings.NewReplacer("\ufffe", `\ufffe`, "\uffff", `\uffff`).Replace(human.EscapeLine(text)))
+}
+
+// shortened keeps the end of a name, where paths differ.
+func shortened(name string) string {
+	const longest = 80
+	if runes := []rune(name); len(runes) > longest {
+		return "…" + string(runes[len(runes)-longest:])
+	}
+	return name
+}
 
 // An axis runs between two multiples of a round step.
 type axis struct {
@@ -79,37 +104,41 @@ type canvas struct{ bytes.Buffer }
 func (c *canvas) add(format string, args ...any) { fmt.Fprintf(c, format+"\n", args...) }
 
 func (c *canvas) text(x, y float64, anchor, text string) {
-	c.add(`<text x="%.1f" y="%.1f" text-anchor="%s">%s</text>`, x, y, anchor, html.EscapeString(text))
+	c.add(`<text x="%.1f" y="%.1f" text-anchor="%s">%s</text>`, x, y, anchor, escape(text))
 }
 
-func (c *canvas) line(x1, y1, x2, y2 float64, colour string, thickness int) {
-	c.add(`<line x1="%.1f" y1="%.1f" x2="%.1f" y2="%.1f" stroke="%s" stroke-width="%d"/>`, x1, y1, x2, y2, colour, thickness)
+func (c *canvas) line(x1, y1, x2, y2 float64, colour string, thickness int, dash string) {
+	c.add(`<line x1="%.1f" y1="%.1f" x2="%.1f" y2="%.1f" stroke="%s" stroke-width="%d"%s/>`, x1, y1, x2, y2, colour, thickness, dash)
 }
 
 // SVG is the chart as a file.
 func (c Chart) SVG() []byte {
 	const gridColour = "#e5e7eb"
+	wholeHeight, legendLeft, legendTop := height, right-124.0, top+legendRow
+	if c.LegendBelow {
+		wholeHeight, legendLeft, legendTop = height+legendRow*(len(c.Series)+1), left, height+legendRow/2
+	}
 	var out canvas
-	out.add(`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" font-family="sans-serif" font-size="13" fill="#1f2937">`, width, height)
-	out.add(`<rect width="%d" height="%d" fill="white"/>`, width, height)
-	out.add(`<text x="%d" y="30" font-size="16">%s</text>`, left, html.EscapeString(c.Title))
+	out.add(`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" font-family="sans-serif" font-size="13" fill="#1f2937">`, width, wholeHeight)
+	out.add(`<rect width="%d" height="%d" fill="white"/>`, width, wholeHeight)
+	out.add(`<text x="%d" y="30" font-size="16">%s</text>`, left, escape(c.Title))
 	out.text((left+right)/2, bottom+44, "middle", c.XLabel)
-	out.add(`<text transform="translate(24 %d) rotate(-90)" text-anchor="middle">%s</text>`, (top+bottom)/2, html.EscapeString(c.YLabel))
+	out.add(`<text transform="translate(24 %d) rotate(-90)" text-anchor="middle">%s</text>`, (top+bottom)/2, escape(c.YLabel))
 
 	xAxis, yAxis := c.axes()
 	for tick := xAxis.first; tick <= xAxis.last; tick++ {
 		x := xAxis.place(float64(tick)*xAxis.step, left, right)
-		out.line(x, top, x, bottom, gridColour, 1)
+		out.line(x, top, x, bottom, gridColour, 1, "")
 		out.text(x, bottom+20, "middle", xAxis.label(tick))
 	}
 	for tick := yAxis.first; tick <= yAxis.last; tick++ {
 		y := yAxis.place(float64(tick)*yAxis.step, bottom, top)
-		out.line(left, y, right, y, gridColour, 1)
+		out.line(left, y, right, y, gridColour, 1, "")
 		out.text(left-8, y+4, "end", yAxis.label(tick))
 	}
 
 	for i, series := range c.Series {
-		colour := colours[i%len(colours)]
+		colour, dash := colours[i%len(colours)], dashes[i/len(colours)%len(dashes)]
 		var points []byte
 		for _, p := range series.Points {
 			x, y := xAxis.place(p.X, left, right), yAxis.place(p.Y, bottom, top)
@@ -119,11 +148,11 @@ func (c Chart) SVG() []byte {
 			}
 		}
 		if len(series.Points) > 1 {
-			out.add(`<polyline points="%s" fill="none" stroke="%s" stroke-width="2" stroke-linejoin="round"/>`, bytes.TrimSpace(points), colour)
+			out.add(`<polyline points="%s" fill="none" stroke="%s" stroke-width="2" stroke-linejoin="round"%s/>`, bytes.TrimSpace(points), colour, dash)
 		}
-		y := float64(top + 20 + 20*i)
-		out.line(right-124, y, right-100, y, colour, 3)
-		out.text(right-92, y+4, "start", series.Name)
+		y := float64(legendTop + legendRow*i)
+		out.line(legendLeft, y, legendLeft+24, y, colour, 3, dash)
+		out.text(legendLeft+32, y+4, "start", shortened(series.Name))
 	}
 	out.add(`</svg>`)
 	return out.Bytes()

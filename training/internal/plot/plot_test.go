@@ -3,6 +3,7 @@ package plot
 import (
 	"encoding/xml"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -35,6 +36,17 @@ func TestPointsLandOnTheAxes(t *testing.T) {
 		if !slices.Contains(p.Texts, want) {
 			t.Errorf("no label %q among %q", want, p.Texts)
 		}
+	}
+}
+
+func TestAnyNameIsWellFormedText(t *testing.T) {
+	chart := Chart{LegendBelow: true, Series: []Series{{Name: "</text><script>&\x1b\xff\uffff"}, {Name: strings.Repeat("é", 200) + "end"}}}
+	var p picture
+	if err := xml.Unmarshal(chart.SVG(), &p); err != nil {
+		t.Fatal(err)
+	}
+	if want := []string{`</text><script>&\x1b\xff\uffff`, "…" + strings.Repeat("é", 77) + "end"}; !slices.Equal(p.Texts[len(p.Texts)-2:], want) {
+		t.Errorf("the labels are %q", p.Texts)
 	}
 }
 

@@ -56,7 +56,7 @@ func Summarize(dir string) (Summary, error) {
 	if err != nil {
 		summary.Problem = cmp.Or(errors.Unwrap(err), err).Error() // the cause, without the advice on resuming
 		summary.takeMetrics()
-		return summary, nil //nolint:nilerr // the summary reports it
+		return summary, nil
 	}
 	summary.Status, summary.Step, summary.BestStep = "unfinished", s.Step, s.BestStep
 	summary.Loss, summary.BitsPerByte = s.Best.Loss, s.Best.BitsPerByte

@@ -63,7 +63,7 @@ func (e *encoding) rows(ctx context.Context, text *tokencache.Text) (*tokencache
 		return nil, err
 	}
 	rows, warnings, err := text.Rows(ctx, e.tok, func(c corpus.Conversation) (tokencache.Encoded, error) {
-		if !slices.ContainsFunc(c.Messages, func(m chat.Message) bool { return m.Role == chat.Assistant }) {
+		if !slices.ContainsFunc(c.Turns, func(m chat.Turn) bool { return m.Role == chat.Assistant }) {
 			return tokencache.Encoded{Remark: "have no assistant's turn, and are left out"}, nil
 		}
 		whole, err := examples(c)
@@ -97,18 +97,18 @@ func (e *encoding) exampleMaker(text *tokencache.Text) (func(corpus.Conversation
 			return nil, err
 		}
 	}
-	return func(c corpus.Conversation) ([]chat.Example, error) { return template.Examples(c.Messages, options) }, nil
+	return func(c corpus.Conversation) ([]chat.Example, error) { return template.Examples(c.Conversation, options) }, nil
 }
 
 // joined is a prompt as generation encodes it, then its completion and the end of the text.
 func (e *encoding) joined(c corpus.Conversation, parse bool) ([]chat.Example, error) {
 	tok, place := (*bpe.Tokenizer)(e.tok), bpe.WithinText
-	if c.Messages[0].Content == "" {
+	if c.Turns[0].Content == "" {
 		place = bpe.AtStart
 	}
 	opening, err1 := e.tok.EncodePrompt("")
-	prompt, err2 := tok.EncodeAt(bpe.AtStart, c.Messages[0].Content, !parse)
-	completion, err3 := tok.EncodeAt(place, c.Messages[1].Content, !parse)
+	prompt, err2 := tok.EncodeAt(bpe.AtStart, c.Turns[0].Content, !parse)
+	completion, err3 := tok.EncodeAt(place, c.Turns[1].Content, !parse)
 	if len(opening)+len(prompt) == 0 {
 		opening = e.separator // so that the first token has something to follow
 	}

@@ -3,7 +3,8 @@
 Usage: python scripts/reference/chat_reference.py < REQUEST.json
 
 The request has "folders" and "conversations". The output has, for each folder and conversation, the ids with
-the generation prompt and without it.
+the generation prompt and without it. A conversation is a list of messages, or an object with "conversation",
+"tools" and any variables for the template.
 
 Or it has "sources" of templates and "variables" as JSON texts. The output has, for each source and set of
 variables, the text that Jinja renders as transformers sets it up, or null if it fails.
@@ -20,14 +21,15 @@ from transformers.utils.chat_template_utils import _compile_jinja_template
 TODAY = datetime(2025, 3, 9, 14, 5, 6)
 
 
-def apply(folder: str, conversations: list[list[dict[str, str]]]) -> list[dict[str, list[int]]]:
+def apply(folder: str, conversations: list[Any]) -> list[dict[str, list[int]]]:
     tokenizer: Any = AutoTokenizer.from_pretrained(folder)
+    arguments = [given if isinstance(given, dict) else {"conversation": given} for given in conversations]
     return [
         {
-            name: tokenizer.apply_chat_template(messages, add_generation_prompt=name == "prompt", return_dict=False)
+            name: tokenizer.apply_chat_template(**given, add_generation_prompt=name == "prompt", return_dict=False)
             for name in ("prompt", "example")
         }
-        for messages in conversations
+        for given in arguments
     ]
 
 

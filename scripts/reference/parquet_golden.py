@@ -41,6 +41,23 @@ def write_conversations(folder: Path) -> None:
     (folder / "chats.jsonl").write_text("".join(json.dumps(row) + "\n" for row in messages))
 
 
+def write_tool_calls(folder: Path) -> None:
+    """Each row lacks keys that the other has, and none are in alphabetical order."""
+    rows = []
+    for name, arguments in {"weather": {"zone": "<é>", "days": [1, 2]}, "add": {"y": 1.5, "x": {"b": True}}}.items():
+        properties = {key: {"type": "string", "description": "?"} for key in arguments}
+        function = {"name": name, "parameters": {"type": "object", "properties": properties}}
+        call = {"id": "c", "type": "function", "function": {"name": name, "arguments": arguments}}
+        messages = [
+            {"role": "user", "content": "Go."},
+            {"role": "assistant", "reasoning_content": "Hm.", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "c", "content": "1"},
+        ]
+        rows.append({"messages": messages, "tools": [{"type": "function", "function": function}]})
+    pq.write_table(pa.Table.from_pylist(rows), folder / "tools.parquet", store_schema=False, write_statistics=False)
+    (folder / "tools.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
 def main(folder: Path) -> None:
     draw = random.Random(1)
     words = ["the", "café", "日本", "🙂", "line\r\n", "end."]
@@ -57,6 +74,7 @@ def main(folder: Path) -> None:
     )
     folder.mkdir(exist_ok=True)
     write_conversations(folder)
+    write_tool_calls(folder)
     for name, options in FORMS.items():
         pq.write_table(table, folder / f"{name}.parquet", store_schema=False, write_statistics=False, **options)
     pq.write_table(table.select(["text"]).slice(0, 0), folder / "empty.parquet", store_schema=False)

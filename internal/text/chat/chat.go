@@ -6,12 +6,8 @@
 package chat
 
 import (
-	"errors"
-	"fmt"
-	"slices"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/minigpt-go/minigpt/internal/text/bpe"
 	"github.com/minigpt-go/minigpt/internal/text/chat/render"
@@ -27,12 +23,13 @@ const (
 	System    = "system"
 	User      = "user"
 	Assistant = "assistant"
+	Tool      = "tool"
 )
 
 // Roles are all that a message may have.
-var Roles = []string{System, User, Assistant, "tool", "developer", "ipython"}
+var Roles = []string{System, User, Assistant, Tool, "developer", "ipython"}
 
-// Message is one turn of a conversation.
+// Message is one turn of a plain conversation.
 type Message struct {
 	Role    string `json:"role"`
 	Content string `json:"content"`
@@ -57,6 +54,9 @@ type Template struct {
 	unmarked   templateText
 	usesDate   bool
 	ending     func() (ending, error)
+	abilities  func() abilities
+	// namesThink says that the template or the tokenizer knows of reasoning.
+	namesThink bool
 }
 
 // UsesDate reports whether the template may write the date.
@@ -75,7 +75,7 @@ type PromptOptions struct {
 
 // PromptWith is Prompt with options.
 func (t *Template) PromptWith(messages []Message, o PromptOptions) ([]int32, error) {
-	c, err := t.begin(messages, ExampleOptions{Now: time.Now()})
+	c, err := t.begin(Plain(messages), ExampleOptions{Now: time.Now()})
 	if err != nil {
 		return nil, err
 	}
@@ -90,48 +90,42 @@ func (t *Template) PromptWith(messages []Message, o PromptOptions) ([]int32, err
 	return c.encode(c.marking, text+begun, nil)
 }
 
-// conversation is checked messages, and what all renderings of them share.
-type conversation struct {
-	*Template
-	ExampleOptions
-	messages []Message
-	values   []any // the messages as the template sees them
-	marking  *marking
+// An Opening is a prompt, and what is known of the reply to it.
+type Opening struct {
+	IDs      []int32
+	Thinking Thinking
+	CallForm CallForm
 }
 
-func (t *Template) begin(messages []Message, o ExampleOptions) (*conversation, error) {
-	if len(messages) == 0 {
-		return nil, errors.New("the conversation is empty; give it a message")
-	}
-	size, values := 0, make([]any, len(messages))
-	for i, message := range messages {
-		switch size += len(message.Content); {
-		case i >= maxMessages || size > maxBytes:
-			return nil, fmt.Errorf("the conversation has over %d messages or %d MiB; shorten it", maxMessages, maxBytes>>20)
-		case !slices.Contains(Roles, message.Role):
-			return nil, fmt.Errorf("message %d has the role %.40q; use one of %s", i+1, message.Role, strings.Join(Roles, ", "))
-		case !utf8.ValidString(message.Content):
-			return nil, fmt.Errorf("message %d is not UTF-8 text; convert it to UTF-8", i+1)
-		}
-		values[i] = render.NewDict("role", message.Role, "content", message.Content)
-	}
-	m, err := t.markingFor(messages)
-	return &conversation{t, o, messages, values, m}, err
-}
+// Thinking says whether a reply starts with reasoning.
+type Thinking uint8
 
-// render returns the marked text of some messages.
-func (c *conversation) render(messages []any, generationPrompt bool) (string, error) {
-	own := c.marking.templateText
-	if c.ParseSpecial {
-		own = c.unmarked
-	}
-	variables := append([]any{"messages", messages, "add_generation_prompt", generationPrompt, "tools", nil, "documents", nil}, own.variables...)
-	text, err := c.compiled.Render(own.literals, render.NewDict(variables...), c.Now)
+// The states that a prompt can leave.
+const (
+	NoThinking Thinking = iota // the model has none, or the prompt has closed it
+	MayThink                   // the reply may open it
+	MustThink                  // the prompt has opened it
+)
+
+// Ask is Prompt for a conversation that may have tools. What the template cannot write,
+// or writes in no known [CallForm], goes into the messages' text in the Hermes form.
+func (t *Template) Ask(given Conversation) (Opening, error) {
+	can := t.abilities()
+	c, err := t.beginAdapted(given, can.forReplies(), ExampleOptions{Now: time.Now()})
 	if err != nil {
-		return "", fmt.Errorf("the chat template failed: %w; change the messages or the template", err)
+		return Opening{}, err
 	}
-	if c.ParseSpecial {
-		text = c.marking.mark(text)
+	text, err := c.render(c.values, true)
+	if err != nil {
+		return Opening{}, err
 	}
-	return text, nil
+	opening := Opening{CallForm: can.form}
+	switch end := strings.TrimRight(c.marking.unmark(text), " \n"); {
+	case strings.HasSuffix(end, ThinkOpen):
+		opening.Thinking = MustThink
+	case t.namesThink && !strings.HasSuffix(end, ThinkClose):
+		opening.Thinking = MayThink
+	}
+	opening.IDs, err = c.encode(c.marking, text, nil)
+	return opening, err
 }

@@ -16,8 +16,6 @@ const (
 	maxExampleIDs = 32 << 20
 	// wholePrefixes is how many messages are always rendered with all that precede them.
 	wholePrefixes = 32
-
-	thinkOpen, thinkClose = "<think>", "</think>"
 )
 
 // Example is a sequence to train on.
@@ -41,13 +39,13 @@ type ExampleOptions struct {
 //
 // That is one example, the whole conversation, unless the template rewrites earlier
 // turns or ends them with plain text.
-func (t *Template) Examples(messages []Message, o ExampleOptions) ([]Example, error) {
-	c, err := t.begin(messages, o)
+func (t *Template) Examples(given Conversation, o ExampleOptions) ([]Example, error) {
+	c, err := t.beginAdapted(given, t.abilities().forExamples(given), o)
 	if err != nil {
 		return nil, err
 	}
 	var answers []int
-	for i, message := range messages {
+	for i, message := range c.turns {
 		if i > 0 && message.Role == Assistant {
 			answers = append(answers, i)
 		}
@@ -75,7 +73,7 @@ type ending struct {
 func (t *Template) findEnding() (ending, error) {
 	const answer = "7305918246"
 	special := func(id int32) bool { return t.specials.ids[id] }
-	c, err := t.begin([]Message{{User, "a"}, {Assistant, answer}, {User, "b"}}, ExampleOptions{})
+	c, err := t.begin(Plain([]Message{{User, "a"}, {Assistant, answer}, {User, "b"}}), ExampleOptions{})
 	if err != nil {
 		return ending{}, err
 	}
@@ -222,7 +220,9 @@ func (c *conversation) answer(i int, end ending) (ids []int32, start int, err er
 	}
 	reply, follows := strings.CutPrefix(after, before)
 	if !follows {
-		reply = c.continuation(before, c.messages[i].Content) + c.marking.mark(end.text)
+		if reply, err = c.rebuiltReply(c.turns[i], before, after, end); err != nil {
+			return nil, 0, err
+		}
 	}
 	if ids, err = c.encodeAfter(before, prompt, reply); err != nil {
 		return nil, 0, err
@@ -248,20 +248,44 @@ func (c *conversation) encodeAfter(before string, prompt []int32, reply string) 
 	return slices.Concat(prompt, ids), err
 }
 
-// continuation is content as it follows a prompt that the template does not write
-// before a finished answer: one that opens the reasoning, or closes it unused.
+// rebuiltReply is a turn as it follows a prompt that the template does not write before
+// a finished answer: one that opens the reasoning, or closes it unused.
+func (c *conversation) rebuiltReply(turn Turn, before, after string, end ending) (string, error) {
+	if len(turn.Calls) == 0 {
+		return c.continuation(before, withReasoning(turn.Reasoning, turn.Content)) + c.marking.mark(end.text), nil
+	}
+	// Only the template knows how to write the calls.
+	header := before[:max(0, strings.LastIndex(before, ThinkOpen), strings.LastIndex(before, ThinkClose))]
+	if opened := strings.LastIndex(header, ThinkOpen); opened >= 0 && strings.TrimSpace(c.marking.unmark(header[opened+len(ThinkOpen):])) == "" {
+		header = header[:opened]
+	}
+	rest, follows := strings.CutPrefix(after, strings.TrimSuffix(header, c.marking.open))
+	if !follows || header == "" {
+		return "", errors.New("the chat template does not write a tool call after the prompt that asks for it; put one that does in " + templateFile)
+	}
+	if _, answer, reasons := strings.Cut(rest, ThinkClose); reasons {
+		rest = strings.TrimLeft(strings.TrimPrefix(answer, c.marking.close), "\n")
+	}
+	reasoning := withReasoning(turn.Reasoning, "")
+	if at := strings.Index(turn.Content, ThinkClose); at >= 0 && reasoning == "" {
+		reasoning = turn.Content[:at] + ThinkClose + "\n\n"
+	}
+	return c.continuation(before, reasoning) + rest, nil
+}
+
+// continuation fits the reasoning in content to the end of the prompt.
 func (c *conversation) continuation(prompt, content string) string {
 	prompt = c.marking.unmark(prompt)
-	_, answer, reasons := strings.Cut(content, thinkClose)
+	_, answer, reasons := strings.Cut(content, ThinkClose)
 	var lead string
 	switch trimmed := strings.TrimRight(prompt, "\n"); {
-	case strings.HasSuffix(trimmed, thinkOpen) && reasons:
-		content = strings.TrimLeft(strings.TrimPrefix(strings.TrimLeft(content, " \n"), thinkOpen), "\n")
-	case strings.HasSuffix(trimmed, thinkOpen) && trimmed == prompt:
-		lead = thinkClose
-	case strings.HasSuffix(trimmed, thinkOpen):
-		lead = "\n" + thinkClose + "\n\n"
-	case strings.HasSuffix(trimmed, thinkClose) && reasons:
+	case strings.HasSuffix(trimmed, ThinkOpen) && reasons:
+		content = strings.TrimLeft(strings.TrimPrefix(strings.TrimLeft(content, " \n"), ThinkOpen), "\n")
+	case strings.HasSuffix(trimmed, ThinkOpen) && trimmed == prompt:
+		lead = ThinkClose
+	case strings.HasSuffix(trimmed, ThinkOpen):
+		lead = "\n" + ThinkClose + "\n\n"
+	case strings.HasSuffix(trimmed, ThinkClose) && reasons:
 		content = strings.TrimLeft(answer, "\n")
 	}
 	if c.ParseSpecial {

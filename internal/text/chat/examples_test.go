@@ -58,11 +58,11 @@ func TestExamples(t *testing.T) {
 		{each + `<s>{{ m.content }}<|im_end|>{% endfor %}<s>`, plain[:2], []string{"«<s>»q«<|im_end|>»«<s>»⟦a«<|im_end|>»⟧«<s>»"}},
 	} {
 		template := must(open(folder(t, c.source)))
-		if got := shown(template, must(template.Examples(c.messages, ExampleOptions{}))); !slices.Equal(got, c.want) {
+		if got := shown(template, must(template.Examples(Plain(c.messages), ExampleOptions{}))); !slices.Equal(got, c.want) {
 			t.Errorf("%s gave %q, want %q", c.source, got, c.want)
 		}
 	}
-	if _, err := must(open(folder(t, `{{ messages[0].content }}`))).Examples(plain, ExampleOptions{}); err == nil {
+	if _, err := must(open(folder(t, `{{ messages[0].content }}`))).Examples(Plain(plain), ExampleOptions{}); err == nil {
 		t.Error("a template without answers gave examples")
 	}
 }
@@ -70,7 +70,7 @@ func TestExamples(t *testing.T) {
 func TestExampleOptions(t *testing.T) {
 	template := must(open(folder(t, `{{ strftime_now('%Y') }}{% for m in messages %}{{ m.content.split('<s>')[0] }}<|end|>{% endfor %}`)))
 	o := ExampleOptions{Now: time.Date(1999, 1, 1, 0, 0, 0, 0, time.UTC), ParseSpecial: true}
-	got := shown(template, must(template.Examples(turns("q<s>r", "a<|end|>b"), o)))
+	got := shown(template, must(template.Examples(Plain(turns("q<s>r", "a<|end|>b")), o)))
 	if !slices.Equal(got, []string{"1999q«<|end|>»⟦a«<|end|>»b«<|end|>»⟧"}) || !template.UsesDate() || must(open(folder(t, ChatML))).UsesDate() {
 		t.Errorf("got %q", got)
 	}
@@ -79,7 +79,7 @@ func TestExampleOptions(t *testing.T) {
 // checkAnswers demands that each answer is learnt once, after its own prompt.
 func checkAnswers(t *testing.T, template *Template, messages []Message) []Example {
 	t.Helper()
-	examples := must(template.Examples(messages, ExampleOptions{Now: time.Now()}))
+	examples := must(template.Examples(Plain(messages), ExampleOptions{Now: time.Now()}))
 	learnt := map[string]string{} // by prompt
 	for _, e := range examples {
 		for start := 1; start < len(e.IDs); start++ {
@@ -131,7 +131,7 @@ func TestExamplesAllocateInProportion(t *testing.T) {
 	template := must(open(folder(t, ChatML)))
 	allocations := func(count int) float64 {
 		messages := turns(slices.Repeat([]string{"word"}, count)...)
-		return testing.AllocsPerRun(1, func() { must(template.Examples(messages, ExampleOptions{})) })
+		return testing.AllocsPerRun(1, func() { must(template.Examples(Plain(messages), ExampleOptions{})) })
 	}
 	if few, many := allocations(200), allocations(2000); many > 12*few {
 		t.Errorf("%v allocations, then %v", few, many)
@@ -163,7 +163,7 @@ func BenchmarkExamples(b *testing.B) {
 		messages := turns(slices.Repeat([]string{strings.Repeat("Some words. ", 10)}, count)...)
 		b.Run(fmt.Sprint(count), func(b *testing.B) {
 			for b.Loop() {
-				must(template.Examples(messages, ExampleOptions{}))
+				must(template.Examples(Plain(messages), ExampleOptions{}))
 			}
 		})
 	}

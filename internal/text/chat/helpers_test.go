@@ -84,7 +84,7 @@ func show(template *Template, ids []int32) string {
 // trained shows each run of ids that the assistant must produce.
 func trained(t *testing.T, template *Template, messages []Message) (runs []string) {
 	t.Helper()
-	examples, err := template.Examples(messages, ExampleOptions{})
+	examples, err := template.Examples(Plain(messages), ExampleOptions{})
 	if err != nil || len(examples) != 1 {
 		t.Fatalf("%d examples, %v", len(examples), err)
 	}

@@ -63,21 +63,18 @@ func (t *Template) text(change func(string) string) (own templateText) {
 	return own
 }
 
-func (t *Template) markingFor(messages []Message) (*marking, error) {
-	if slices.ContainsFunc(messages, func(m Message) bool {
-		return strings.Contains(m.Content, t.usual.open) || strings.Contains(m.Content, t.usual.close)
+// markingFor is given every text of a conversation that the template can reach.
+func (t *Template) markingFor(texts []string) (*marking, error) {
+	if slices.ContainsFunc(texts, func(text string) bool {
+		return strings.Contains(text, t.usual.open) || strings.Contains(text, t.usual.close)
 	}) {
-		return t.newMarking(messages)
+		return t.newMarking(texts)
 	}
 	return t.usual, nil
 }
 
-func (t *Template) newMarking(messages []Message) (*marking, error) {
-	texts := slices.Concat(t.compiled.Literals, t.specials.longestFirst, slices.Collect(maps.Values(t.tokenNames)))
-	for _, message := range messages {
-		texts = append(texts, message.Content)
-	}
-	marks := unusedMarks(texts)
+func (t *Template) newMarking(texts []string) (*marking, error) {
+	marks := unusedMarks(slices.Concat(t.compiled.Literals, t.specials.longestFirst, slices.Collect(maps.Values(t.tokenNames)), texts))
 	if len(marks) < 2 {
 		return nil, errors.New("the conversation holds every private-use character; remove some of them")
 	}

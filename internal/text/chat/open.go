@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 
@@ -44,6 +45,9 @@ func Open(tok *bpe.Tokenizer) (*Template, error) {
 	t := &Template{tokenizer: tok, compiled: compiled, tokenNames: tokenNames(tok, config), specials: newSpecials(tok.AddedTokens())}
 	t.usesDate = strings.Contains(source, "strftime_now")
 	t.unmarked, t.ending = t.text(func(text string) string { return text }), sync.OnceValues(t.findEnding)
+	t.abilities = sync.OnceValue(t.findAbilities)
+	t.namesThink = strings.Contains(source, ThinkClose) || strings.Contains(source, ThinkOpen) ||
+		slices.ContainsFunc(tok.AddedTokens(), func(token bpe.AddedToken) bool { return token.Content == ThinkOpen })
 	t.usual, err = t.newMarking(nil)
 	return t, err
 }

@@ -16,23 +16,28 @@ import (
 	"github.com/minigpt-go/minigpt/internal/text/bpe"
 )
 
-func compareWithTransformers(t *testing.T, folders []string, conversations ...[]Message) {
+func applyWithTransformers(t *testing.T, folders []string, conversations any) (wants [][]struct{ Prompt, Example []int32 }) {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), testenv.Python(t), "../../../scripts/reference/chat_reference.py")
 	var stderr bytes.Buffer
 	cmd.Stdin, cmd.Stderr = bytes.NewReader(must(json.Marshal(object{"folders": folders, "conversations": conversations}))), &stderr
 	output, err := cmd.Output()
-	var wants [][]struct{ Prompt, Example []int32 }
 	if err != nil || json.Unmarshal(output, &wants) != nil {
 		t.Fatalf("%v: %s%s", err, output, &stderr)
 	}
+	return wants
+}
+
+func compareWithTransformers(t *testing.T, folders []string, conversations ...[]Message) {
+	t.Helper()
+	wants := applyWithTransformers(t, folders, conversations)
 	for f, dir := range folders {
 		template := must(open(dir))
 		for i, messages := range conversations {
-			c := must(template.begin(messages, ExampleOptions{Now: time.Now()}))
+			c := must(template.begin(Plain(messages), ExampleOptions{Now: time.Now()}))
 			example, err := c.encode(c.marking, must(c.render(c.values, false)), nil)
 			if len(folders) == 1 { // a published model, whose one example is the whole conversation
-				example = must(template.Examples(messages, c.ExampleOptions))[0].IDs
+				example = must(template.Examples(Plain(messages), c.ExampleOptions))[0].IDs
 			}
 			want, prompt := wants[f][i], must(template.Prompt(messages))
 			if err != nil || !slices.Equal(prompt, want.Prompt) || !slices.Equal(example, want.Example) {

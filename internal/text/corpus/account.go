@@ -88,17 +88,21 @@ func (a *account) addRecord(shapes records.Shapes, r records.Record, item record
 		return
 	}
 	kind, start := "documents", excerpt(item.Text)
-	if item.Messages != nil {
+	if item.Turns != nil {
 		var turns []string
-		for _, m := range item.Messages[:min(len(item.Messages), 3)] {
-			turns = append(turns, m.Role+" "+excerpt(m.Content))
+		for _, m := range item.Turns[:min(len(item.Turns), 3)] {
+			if m.Content == "" && len(m.Calls) > 0 {
+				turns = append(turns, m.Role+" calls "+excerpt(m.Calls[0].Name))
+			} else {
+				turns = append(turns, m.Role+" "+excerpt(m.Content))
+			}
 		}
 		kind, start = "conversations", strings.Join(turns, ", ")
 	}
 	used, ignored := shapes.Fields(r)
 	first.description = fmt.Sprintf("read as %s from %s", kind, records.ListNames(used))
 	first.first = fmt.Sprintf("First: %s: %s", source, start)
-	if item.Messages == nil && shapes.TextField == "" && (records.Shapes{}).Known(ignored) {
+	if item.Turns == nil && shapes.TextField == "" && (records.Shapes{}).Known(ignored) {
 		first.warning = fmt.Sprintf("%s also has the fields of a conversation, but its %q is read; pass --conversations to read those instead", source, used[0])
 	}
 }

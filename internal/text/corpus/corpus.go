@@ -29,7 +29,7 @@ type Piece struct {
 
 // Conversation is the messages of one record, at least one.
 type Conversation struct {
-	Messages []chat.Message
+	chat.Conversation
 	// Pair marks a prompt and its completion, which need no chat template.
 	Pair   bool
 	Source Source

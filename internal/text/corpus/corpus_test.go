@@ -40,6 +40,7 @@ type gathered struct {
 	Summary
 	Documents []string
 	Chats     [][]chat.Message
+	Whole     []chat.Conversation
 }
 
 func (g *gathered) add(piece Piece) error {
@@ -55,7 +56,11 @@ func (g *gathered) add(piece Piece) error {
 
 func (g *gathered) visitor() Visitor {
 	return Visitor{Piece: g.add, Conversation: func(c Conversation) error {
-		g.Chats = append(g.Chats, c.Messages)
+		var messages []chat.Message
+		for _, turn := range c.Turns {
+			messages = append(messages, turn.Message)
+		}
+		g.Chats, g.Whole = append(g.Chats, messages), append(g.Whole, c.Conversation)
 		return nil
 	}}
 }

@@ -54,8 +54,8 @@ func (s *Sample) Add(piece Piece) error {
 
 // AddConversation takes each message as a document.
 func (s *Sample) AddConversation(c Conversation) error {
-	for _, message := range c.Messages {
-		_ = s.Add(Piece{Text: message.Content, First: true})
+	for _, text := range c.Texts() {
+		_ = s.Add(Piece{Text: text, First: true})
 	}
 	return nil
 }

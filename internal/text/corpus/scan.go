@@ -52,6 +52,7 @@ func (t *Text) Scan(ctx context.Context, visit Visitor) (Summary, error) {
 		ctx: ctx, text: t, visit: visit, shapes: t.options.Shapes,
 		unpacker: unpacker, buffer: make([]byte, pieceBytes), hash: newFingerprint(),
 	}
+	s.shapes.PlainMessages = t.options.Version1
 	if t.documents != nil {
 		err = s.scanDocuments()
 	} else {
@@ -93,13 +94,13 @@ func (s *scanner) addRecord(r records.Record, source Source) error {
 	case err != nil:
 		return records.AtLine(source.Line, err)
 	}
-	if s.fileRecords++; item.Text != "" || item.Messages != nil {
+	if s.fileRecords++; item.Text != "" || item.Turns != nil {
 		s.account.addRecord(s.shapes, r, item, source)
 	} else {
 		s.blank++
 	}
-	if item.Messages != nil {
-		return s.addConversation(Conversation{item.Messages, item.Pair, source})
+	if item.Turns != nil {
+		return s.addConversation(Conversation{item.Conversation, item.Pair, source})
 	}
 	return s.addText(item.Text, true, source)
 }
@@ -129,9 +130,16 @@ func (s *scanner) addConversation(c Conversation) error {
 		s.Pairs++
 	}
 	s.hash.add("", true) // which no role or document is
-	for _, message := range c.Messages {
-		s.hash.add(message.Role, true)
-		s.take(message.Content, true)
+	for _, turn := range c.Turns {
+		texts := turn.Texts()
+		s.hash.add(turn.Role+strings.Repeat("+", len(texts)-1), true) // so that none passes for a role
+		for _, text := range texts {
+			s.take(text, true)
+		}
+	}
+	for _, tool := range c.Tools {
+		s.hash.add("tools", true)
+		s.take(tool, true)
 	}
 	if s.stopped = cmp.Or(s.ctx.Err(), s.checkOneKind()); s.stopped == nil && s.visit.Conversation != nil {
 		s.stopped = s.visit.Conversation(c)

@@ -16,7 +16,17 @@ var roleAliases = map[string]string{
 }
 
 // Messages reads a list of at least one message, each with role and content or from and value.
+// It refuses tool calls.
 func Messages(v Value) ([]chat.Message, error) {
+	turns, err := Shapes{PlainMessages: true}.turns(v)
+	messages := make([]chat.Message, len(turns))
+	for i, turn := range turns {
+		messages[i] = turn.Message
+	}
+	return messages, err
+}
+
+func (o Shapes) turns(v Value) ([]chat.Turn, error) {
 	var list []Record
 	if json.Unmarshal(v.list(), &list) != nil {
 		return nil, errors.New(`has messages that are not a list of objects in JSON, such as [{"role": "user", "content": "..."}]`)
@@ -24,14 +34,14 @@ func Messages(v Value) ([]chat.Message, error) {
 	if len(list) == 0 {
 		return nil, errors.New("has an empty list of messages; remove it")
 	}
-	messages := make([]chat.Message, len(list))
+	turns := make([]chat.Turn, len(list))
 	for i, fields := range list {
 		var err error
-		if messages[i], err = parseMessage(fields); err != nil {
+		if turns[i], err = o.parseTurn(fields); err != nil {
 			return nil, fmt.Errorf("has a message (number %d) %w", i+1, err)
 		}
 	}
-	return messages, nil
+	return turns, nil
 }
 
 // firstGiven is the first of the named fields that is not null.
@@ -44,7 +54,7 @@ func (r Record) firstGiven(names ...string) (value Value) {
 	return value
 }
 
-func parseMessage(fields Record) (chat.Message, error) {
+func (o Shapes) parseTurn(fields Record) (chat.Turn, error) {
 	written, _ := fields.firstGiven("role", "from").Text()
 	role := strings.ToLower(strings.TrimSpace(written))
 	if alias, ok := roleAliases[role]; ok {
@@ -52,28 +62,36 @@ func parseMessage(fields Record) (chat.Message, error) {
 	}
 	switch {
 	case role == "":
-		return chat.Message{}, fmt.Errorf(`with no "role" or "from" string, only the fields %s`, ListNames(fields.Names()))
+		return chat.Turn{}, fmt.Errorf(`with no "role" or "from" string, only the fields %s`, ListNames(fields.Names()))
 	case !slices.Contains(chat.Roles, role):
-		return chat.Message{}, fmt.Errorf("whose role %.40q is none of %s, human, gpt", written, strings.Join(chat.Roles, ", "))
+		return chat.Turn{}, fmt.Errorf("whose role %.40q is none of %s, human, gpt", written, strings.Join(chat.Roles, ", "))
 	}
 	// To pass over these would teach something other than the record says.
-	for _, name := range []string{"tool_calls", "function_call"} {
+	for _, name := range []string{"function_call", "tool_calls"}[:1+numberIf(o.PlainMessages, 1)] {
 		var calls []json.RawMessage
 		if value := fields[name]; value.given() && (json.Unmarshal(value.JSON, &calls) != nil || len(calls) > 0) {
-			return chat.Message{}, fmt.Errorf("with %q, which is not supported", name)
+			return chat.Turn{}, fmt.Errorf("with %q, which is not supported", name)
 		}
 	}
 	if value, weight := fields["weight"], 0.0; value.given() && (json.Unmarshal(value.JSON, &weight) != nil || weight != 1) {
-		return chat.Message{}, errors.New(`with a "weight" other than 1, which is not supported`)
+		return chat.Turn{}, errors.New(`with a "weight" other than 1, which is not supported`)
 	}
 	if string(fields["train"].JSON) == "false" {
-		return chat.Message{}, errors.New(`with "train": false, which is not supported`)
+		return chat.Turn{}, errors.New(`with "train": false, which is not supported`)
 	}
-	content, ok := parseContent(fields.firstGiven("content", "value"))
-	if !ok {
-		return chat.Message{}, errors.New(`whose "content" is missing or is not text`)
+	turn := chat.Turn{Message: chat.Message{Role: role}}
+	if !o.PlainMessages {
+		if err := parseToolFields(fields, &turn); err != nil {
+			return chat.Turn{}, err
+		}
 	}
-	return chat.Message{Role: role, Content: Clean(content)}, nil
+	given := fields.firstGiven("content", "value")
+	content, ok := parseContent(given)
+	if !ok && (given.given() || len(turn.Calls) == 0) {
+		return chat.Turn{}, errors.New(`whose "content" is missing or is not text`)
+	}
+	turn.Content = Clean(content)
+	return turn, nil
 }
 
 // parseContent takes a string, or a list of parts that are all text.

@@ -161,7 +161,7 @@ func (c *column) next(row int) (value Value, err error) {
 	err = guardParquet(func() (err error) {
 		nested := map[string]any{}
 		if err = c.schema.Reconstruct(&nested, c.values); err == nil {
-			value.JSON, err = json.Marshal(withStrings(nested[c.Name()]))
+			value.JSON, err = json.Marshal(inOrder(nested[c.Name()], c.Column))
 		}
 		return err
 	})
@@ -176,23 +176,6 @@ func isNaN(v parquet.Value) bool {
 func holdsTextOrNumbers(t parquet.Type) bool {
 	name, _, _ := strings.Cut(t.String(), "(")
 	return slices.Contains([]string{"STRING", "BYTE_ARRAY", "ENUM", "JSON", "BOOLEAN", "INT", "INT32", "INT64", "FLOAT", "DOUBLE"}, name)
-}
-
-// withStrings keeps text that a writer did not mark as such from turning into base64.
-func withStrings(value any) any {
-	switch value := value.(type) {
-	case []byte:
-		return string(value)
-	case []any:
-		for i := range value {
-			value[i] = withStrings(value[i])
-		}
-	case map[string]any:
-		for key := range value {
-			value[key] = withStrings(value[key])
-		}
-	}
-	return value
 }
 
 // guardParquet explains the library's errors, and the panics that damaged files cause in it.

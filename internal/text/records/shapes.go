@@ -23,13 +23,15 @@ type Shapes struct {
 	// "text" comes first, except that PreferMessages puts "messages" before it,
 	// and PreferConversations every other shape.
 	PreferMessages, PreferConversations bool
+	// PlainMessages reads only the role and the content of each, and refuses tool calls.
+	PlainMessages bool
 }
 
 // An Item is what a record holds: a document, a conversation or, if it is blank, neither.
 type Item struct {
-	Shape    string
-	Text     string
-	Messages []chat.Message
+	Shape string
+	Text  string
+	chat.Conversation
 	// Pair marks a prompt and its completion, which need no chat template.
 	Pair bool
 }
@@ -38,19 +40,19 @@ type Item struct {
 type shape struct {
 	name           string
 	needs, options [][]string
-	read           func(r Record, s *shape) (Item, error)
+	read           func(o Shapes, r Record, s *shape) (Item, error)
 }
 
-var system = []string{"system", "system_prompt"}
+var system, tools = []string{"system", "system_prompt"}, []string{"tools"}
 
 var (
 	textShape          = shape{"text", [][]string{{"text"}}, nil, readText}
 	conversationShapes = []shape{
-		{"messages", [][]string{{"messages"}}, [][]string{system}, readMessages},
-		{"ShareGPT", [][]string{{"conversations", "conversation"}}, [][]string{system}, readMessages},
-		{"Alpaca", [][]string{{"instruction"}, {"output", "response"}}, [][]string{system, {"input", "context"}, {"history"}}, readAlpaca},
-		{"prompt and completion", [][]string{{"prompt"}, {"completion", "response"}}, [][]string{system}, readPair},
-		{"question and answer", [][]string{{"question"}, {"answer", "response"}}, [][]string{system}, readPair},
+		{"messages", [][]string{{"messages"}}, [][]string{system, tools}, readMessages},
+		{"ShareGPT", [][]string{{"conversations", "conversation"}}, [][]string{system, tools}, readMessages},
+		{"Alpaca", [][]string{{"instruction"}, {"output", "response"}}, [][]string{system, {"input", "context"}, {"history"}, tools}, readAlpaca},
+		{"prompt and completion", [][]string{{"prompt"}, {"completion", "response"}}, [][]string{system, tools}, readPair},
+		{"question and answer", [][]string{{"question"}, {"answer", "response"}}, [][]string{system, tools}, readPair},
 	}
 )
 
@@ -120,7 +122,7 @@ func (o Shapes) Read(r Record) (Item, error) {
 	} else if s == nil {
 		return Item{}, o.unknown(r.Names())
 	}
-	item, err := s.read(r, s)
+	item, err := s.read(o, r, s)
 	item.Shape = s.name
 	return item, err
 }
@@ -175,7 +177,7 @@ type unknownShape string
 func (e unknownShape) Error() string { return string(e) }
 func (unknownShape) Unwrap() error   { return ErrUnknownShape }
 
-func readText(r Record, s *shape) (Item, error) {
+func readText(_ Shapes, r Record, s *shape) (Item, error) {
 	key := r.firstKey(s.needs[0])
 	text, ok := r[key].Text()
 	if !ok {
@@ -199,35 +201,40 @@ func (r Record) scalar(names []string) (string, error) {
 	return Clean(text), nil
 }
 
-// conversation puts the record's system message, if it has one, before the turns.
-func (r Record) conversation(turns []chat.Message) (Item, error) {
+// conversation puts the record's system message, if it has one, before the turns, and adds its tools.
+func (r Record) conversation(turns []chat.Turn) (Item, error) {
 	text, err := r.scalar(system)
 	if text != "" && len(turns) > 0 && turns[0].Role != chat.System {
-		turns = slices.Insert(turns, 0, chat.Message{Role: chat.System, Content: text})
+		turns = slices.Insert(turns, 0, say(chat.System, text))
 	}
-	return Item{Messages: turns}, err
+	offered, toolsErr := parseTools(r[r.firstKey(tools)])
+	return Item{Conversation: chat.Conversation{Turns: turns, Tools: offered}}, cmp.Or(err, toolsErr)
+}
+
+func say(role, content string) chat.Turn {
+	return chat.Turn{Message: chat.Message{Role: role, Content: content}}
 }
 
 // exchange leaves out an empty answer, from which there is nothing to learn.
-func exchange(question, answer string) []chat.Message {
+func exchange(question, answer string) []chat.Turn {
 	switch {
 	case answer != "":
-		return []chat.Message{{Role: chat.User, Content: question}, {Role: chat.Assistant, Content: answer}}
+		return []chat.Turn{say(chat.User, question), say(chat.Assistant, answer)}
 	case question != "":
-		return []chat.Message{{Role: chat.User, Content: question}}
+		return []chat.Turn{say(chat.User, question)}
 	}
 	return nil
 }
 
-func readMessages(r Record, s *shape) (Item, error) {
-	turns, err := Messages(r[r.firstKey(s.needs[0])])
+func readMessages(o Shapes, r Record, s *shape) (Item, error) {
+	turns, err := o.turns(r[r.firstKey(s.needs[0])])
 	if err != nil {
 		return Item{}, err
 	}
 	return r.conversation(turns)
 }
 
-func readAlpaca(r Record, s *shape) (Item, error) {
+func readAlpaca(_ Shapes, r Record, s *shape) (Item, error) {
 	instruction, err1 := r.scalar(s.needs[0])
 	output, err2 := r.scalar(s.needs[1])
 	input, err3 := r.scalar(s.options[1])
@@ -240,7 +247,7 @@ func readAlpaca(r Record, s *shape) (Item, error) {
 		(json.Unmarshal(list, &history) != nil || slices.ContainsFunc(history, func(pair []string) bool { return len(pair) != 2 })) {
 		return Item{}, errors.New(`has a "history" that is not a list of pairs in JSON, such as [["Hello", "Hi"]]`)
 	}
-	var turns []chat.Message
+	var turns []chat.Turn
 	for _, pair := range history {
 		turns = append(turns, exchange(Clean(pair[0]), Clean(pair[1]))...)
 	}
@@ -250,11 +257,11 @@ func readAlpaca(r Record, s *shape) (Item, error) {
 	return r.conversation(append(turns, exchange(instruction+input, output)...))
 }
 
-func readPair(r Record, s *shape) (Item, error) {
+func readPair(o Shapes, r Record, s *shape) (Item, error) {
 	// TRL also writes each half as a list of messages.
 	if first, second := r[r.firstKey(s.needs[0])], r[r.firstKey(s.needs[1])]; seemsMessages(first) {
-		prompt, err1 := Messages(first)
-		completion, err2 := Messages(second)
+		prompt, err1 := o.turns(first)
+		completion, err2 := o.turns(second)
 		if err := cmp.Or(err1, err2); err != nil {
 			return Item{}, err
 		}
@@ -263,7 +270,7 @@ func readPair(r Record, s *shape) (Item, error) {
 	prompt, err1 := r.scalar(s.needs[0])
 	completion, err2 := r.scalar(s.needs[1])
 	item, err3 := r.conversation(exchange(prompt, completion))
-	item.Pair = len(item.Messages) > 0 && item.Messages[0].Role != chat.System
+	item.Pair = len(item.Turns) > 0 && item.Turns[0].Role != chat.System && item.Tools == nil
 	return item, cmp.Or(err1, err2, err3)
 }
 

@@ -18,7 +18,7 @@ import (
 
 // format ends every entry and is part of every key. Raise its number whenever the
 // layout changes, or the same files would give another text, tokenizer or ids.
-const format = "minigpt-cache-2\n"
+const format = "minigpt-cache-3\n"
 
 // An entry's file is data, a JSON description, and a footer: the length of the data,
 // the checksum of both and the format.

@@ -200,8 +200,8 @@ func (t *Text) encodeRows(ctx context.Context, w *rowWriter, tok *tokenizer.Toke
 				if results[i], err = encode(c); err != nil || ctx.Err() != nil {
 					return cmp.Or(ctx.Err(), fmt.Errorf("%s: %w", c.Source, err))
 				}
-				for _, message := range c.Messages {
-					markers.find(tok, message.Content, c.Source)
+				for _, text := range c.Texts() {
+					markers.find(tok, text, c.Source)
 				}
 			}
 			return nil
@@ -215,8 +215,8 @@ func (t *Text) encodeRows(ctx context.Context, w *rowWriter, tok *tokenizer.Toke
 	}
 	err := t.rescan(ctx, corpus.Visitor{Progress: t.stage("tokenizing"), Conversation: func(c corpus.Conversation) error {
 		filling = append(filling, c)
-		for _, message := range c.Messages {
-			size += len(message.Content) + 64 // a template adds about as much
+		for _, text := range c.Texts() {
+			size += len(text) + 64 // a template adds about as much
 		}
 		if size >= batchBytes {
 			return submit()

@@ -91,6 +91,8 @@ func (p *printer) print(v any, newLine string) {
 		p.write(&p.text, strconv.Itoa(value))
 	case float64:
 		p.write(&p.text, formatFloat(value))
+	case longNumber:
+		p.write(&p.text, string(value))
 	case string:
 		if p.json {
 			p.write(&p.text, `"`, jsonEscapes.Replace(value), `"`)

@@ -17,40 +17,16 @@ import (
 
 var today = time.Date(2025, 3, 9, 14, 5, 6, 0, time.UTC) // as in chat_reference.py
 
-// decode reads JSON with its keys in order.
-func decode(d *json.Decoder) any {
-	token, err := d.Token()
-	if err != nil {
-		panic(err)
-	}
-	switch token := token.(type) {
-	case json.Delim:
-		items := []any{}
-		for d.More() {
-			items = append(items, decode(d))
-		}
-		if closer, _ := d.Token(); closer == json.Delim('}') {
-			return NewDict(items...)
-		}
-		return items
-	case json.Number:
-		if i, err := token.Int64(); err == nil {
-			return int(i)
-		}
-		x, _ := token.Float64()
-		return x
-	}
-	return token
-}
-
 func renderJSON(source, variables string) (string, error) {
 	t, err := Compile(source)
 	if err != nil {
 		return "", err
 	}
-	d := json.NewDecoder(strings.NewReader(variables))
-	d.UseNumber()
-	return t.Render(anys(t.Literals), as[*Dict](decode(d)), today)
+	value, err := FromJSON(variables, func(string) {})
+	if err != nil {
+		panic(err)
+	}
+	return t.Render(anys(t.Literals), as[*Dict](value), today)
 }
 
 // compareWithJinja demands Jinja's text or an error, and returns the errors where Jinja has text.

@@ -59,6 +59,8 @@ func kindOf(v any) string {
 		return "an integer"
 	case float64:
 		return "a float"
+	case longNumber:
+		return "a number beyond 64 bits"
 	case string, markup:
 		return "text"
 	case []any:

@@ -21,6 +21,9 @@ const (
 	maxTopLogProbs = 20
 	maxMessages    = 2000
 	maxParts       = 2000
+	maxTools       = 128
+	maxCalls       = 2000 // in one message
+	maxVariables   = 128
 
 	// smallBodyBytes of each body are free, so that large ones cannot crowd out the usual kind.
 	smallBodyBytes = 64 << 10

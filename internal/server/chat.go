@@ -1,45 +1,32 @@
 package server
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/minigpt-go/minigpt/internal/format/tokenizerfiles"
 	"github.com/minigpt-go/minigpt/internal/text/bpe"
 	"github.com/minigpt-go/minigpt/internal/text/chat"
+	"github.com/minigpt-go/minigpt/internal/text/chat/reply"
 	"github.com/minigpt-go/minigpt/tokenizer"
 )
 
 var chatFormat = format{idPrefix: "chatcmpl-", object: "chat.completion", chunkObject: "chat.completion.chunk", choice: chatChoice}
 
-var (
-	// These would change the prompt.
-	unsupportedInConversations = []unsupported{
-		{"tools", []string{`[]`}},
-		{"functions", []string{`[]`}},
-		{"chat_template_kwargs", []string{`{}`}},
-	}
-	unsupportedInChat = []unsupported{
-		{"response_format", []string{`{"type":"text"}`}},
-		{"tool_choice", []string{`"none"`, `"auto"`}},
-		{"function_call", []string{`"none"`, `"auto"`}},
-		{"modalities", []string{`["text"]`}},
-		{"reasoning_effort", []string{`"none"`}},
-		{"verbosity", []string{`"medium"`}},
-		{"store", []string{`false`}},
-		{"audio", nil},
-		{"moderation", nil},
-		{"web_search_options", nil},
-	}
-	unsupportedInMessages = []unsupported{
-		{"tool_calls", []string{`[]`}},
-		{"reasoning_content", []string{`""`}},
-		{"function_call", nil},
-		{"audio", nil},
-	}
-)
+var unsupportedInChat = []unsupported{
+	{"function_call", []string{`"none"`, `"auto"`}},
+	{"modalities", []string{`["text"]`}},
+	{"reasoning_effort", []string{`"none"`}},
+	{"verbosity", []string{`"medium"`}},
+	{"store", []string{`false`}},
+	{"audio", nil},
+	{"moderation", nil},
+	{"web_search_options", nil},
+}
 
 // chatTemplate is the model's template, or the reason why chat is refused.
 type chatTemplate struct {
@@ -72,54 +59,31 @@ func (s *server) readChat(f *fields) *job {
 	if f.integer("top_logprobs", &o.TopLogProbs, 0, maxTopLogProbs); o.TopLogProbs > 0 && !o.LogProbs {
 		f.fail("top_logprobs", "needs logprobs; set that to true")
 	}
-	j.prompts = [][]int32{s.readConversation(f)}
+	offer := readOffer(f)
+	opening := s.readConversation(f, offer)
+	j.prompts = [][]int32{opening.IDs}
+	// Forced to call, a model that never learnt to tends to repeat its call rather than stop.
+	oneCall := offer.oneCall || offer.callRequired && !offer.manyCalls && !opening.OwnCallForm
+	j.layout = &reply.Layout{Thinking: opening.Thinking, Form: opening.CallForm, OneCall: oneCall}
+	s.holdReply(f, j, offer)
 	return j
 }
 
-// readConversation returns the prompt that a request's messages make.
-func (s *server) readConversation(f *fields) []int32 {
-	f.refuse(unsupportedInConversations)
-	f.require("messages")
-	var messages []chat.Message
-	for i, item := range f.list("messages", "a list of messages", maxMessages) {
-		messages = append(messages, s.readMessage(f.object(fmt.Sprintf("messages[%d]", i), item)))
-	}
-	if *f.err != nil {
-		return nil
-	}
-	var ids []int32
-	err := s.template.err
-	if err == nil {
-		ids, err = s.template.Prompt(messages)
-	}
-	if err != nil {
-		f.record(badValue("messages", "%v", err))
-	}
-	return ids
-}
-
-func (s *server) readMessage(f *fields) chat.Message {
-	f.refuse(unsupportedInMessages)
-	f.require("role")
-	message := chat.Message{Role: f.text("role")}
-	if message.Role == "developer" && !s.template.hasDeveloper {
-		message.Role = chat.System
-	}
-	if f.require("content"); isString(f.values["content"]) {
-		message.Content = f.text("content")
-		return message
-	}
-	var texts []string
-	for i, item := range f.list("content", "a string or a list of text parts", maxParts) {
-		part := f.object(fmt.Sprintf("content[%d]", i), item)
-		if kind := part.text("type"); kind != "text" {
-			part.fail("type", `must be "text", not %.40q; the model reads only text`, kind)
+// holdReply gives the job its tools, and a grammar if the request promises anything of the reply.
+func (s *server) holdReply(f *fields, j *job, offer offer) {
+	c := s.newCompilation(f, j)
+	content := c.readResponseFormat()
+	held := content != nil || offer.callRequired || slices.ContainsFunc(offer.callable, func(t tool) bool { return t.strict })
+	for _, t := range offer.callable {
+		callable := reply.Tool{Name: t.name}
+		if held {
+			callable.Arguments = c.readParameters(t, offer.callRequired)
 		}
-		part.require("text")
-		texts = append(texts, part.text("text"))
+		j.layout.Tools = append(j.layout.Tools, callable)
 	}
-	message.Content = strings.Join(texts, "\n")
-	return message
+	if held && *f.err == nil {
+		j.hold(f, j.layout.Grammar(content, offer.callRequired))
+	}
 }
 
 type chatLogProb struct {
@@ -139,15 +103,26 @@ func newChatLogProb(bytes string, logProb float64) chatLogProb {
 
 func chatChoice(p progress, streamed bool) any {
 	choice := object{"index": p.index, "logprobs": nil, "finish_reason": p.finish}
-	switch {
-	case !streamed:
-		choice["message"] = object{"role": chat.Assistant, "content": p.text, "refusal": nil}
-	case p.first:
-		choice["delta"] = object{"role": chat.Assistant, "content": p.text}
-	case p.text != "":
-		choice["delta"] = object{"content": p.text}
-	default:
-		choice["delta"] = object{}
+	message := object{}
+	if p.first {
+		message["role"] = chat.Assistant
+	}
+	switch noCalls := p.finish != nil && p.earlierCalls+len(p.calls) == 0; {
+	case p.text != "", p.first && !p.mayCall, p.mayCall && noCalls:
+		message["content"] = p.text
+	case p.first: // as it stays if the reply is only calls
+		message["content"] = nil
+	}
+	if p.reasoning != "" {
+		message["reasoning_content"] = p.reasoning
+	}
+	if len(p.calls) > 0 {
+		message["tool_calls"] = describeCalls(p, streamed)
+	}
+	if streamed {
+		choice["delta"] = message
+	} else {
+		choice["message"], message["refusal"] = message, nil
 	}
 	if p.tokens != nil {
 		content := make([]chatLogProb, len(p.tokens))
@@ -161,4 +136,15 @@ func chatChoice(p progress, streamed bool) any {
 		choice["logprobs"] = object{"content": content, "refusal": nil}
 	}
 	return choice
+}
+
+func describeCalls(p progress, streamed bool) []object {
+	calls := make([]object, len(p.calls))
+	for i, call := range p.calls {
+		calls[i] = object{"id": "call_" + rand.Text(), "type": "function", "function": object{"name": call.Name, "arguments": call.Arguments}}
+		if streamed {
+			calls[i]["index"] = p.earlierCalls + i
+		}
+	}
+	return calls
 }

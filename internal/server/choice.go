@@ -10,6 +10,8 @@ import (
 	"github.com/minigpt-go/minigpt/inference"
 	"github.com/minigpt-go/minigpt/internal/base/human"
 	"github.com/minigpt-go/minigpt/internal/text/bpe"
+	"github.com/minigpt-go/minigpt/internal/text/chat"
+	"github.com/minigpt-go/minigpt/internal/text/chat/reply"
 )
 
 // choice follows one sequence. A whole response is one advance and a stream is many, so the two agree.
@@ -26,6 +28,8 @@ type choice struct {
 	// hidden bytes at the start of the next tokens are no part of the text.
 	hidden  int
 	offsets characterCounter
+	// parser is that of a chat.
+	parser *reply.Parser
 }
 
 // progress is what a choice has gained.
@@ -33,13 +37,18 @@ type progress struct {
 	index int
 	first bool
 	text  string
+	// reasoning and calls are a chat's, and earlierCalls have gone out before these.
+	reasoning    string
+	calls        []chat.Call
+	earlierCalls int
+	mayCall      bool
 	// tokens is nil unless log probabilities were asked for.
 	tokens []scoredToken
 	finish *string
 }
 
 func (p progress) isEmpty() bool {
-	return !p.first && p.text == "" && len(p.tokens) == 0 && p.finish == nil
+	return !p.first && p.text == "" && p.reasoning == "" && len(p.calls) == 0 && len(p.tokens) == 0 && p.finish == nil
 }
 
 type candidate struct {
@@ -72,6 +81,9 @@ func (c *choice) advance(r *inference.Result) progress {
 		whole = human.WholeCharacters(text)
 	}
 	p.text, c.held, c.sentText = text[:whole], text[whole:], len(r.Text)
+	if c.parser != nil {
+		c.takeApart(&p)
+	}
 
 	// A token goes out with the first of its text, and so never if it lies within a stop string.
 	all := p.finish != nil && r.FinishReason != inference.FinishStop
@@ -83,9 +95,21 @@ func (c *choice) advance(r *inference.Result) progress {
 	return p
 }
 
+// takeApart leaves only the content in a chat's text.
+func (c *choice) takeApart(p *progress) {
+	p.earlierCalls, p.mayCall = c.parser.Calls, len(c.parser.Tools) > 0
+	parts := c.parser.Add(p.text, p.finish != nil)
+	p.text, p.reasoning, p.calls = parts.Content, parts.Reasoning, parts.Calls
+	if p.finish != nil && *p.finish == "stop" && c.parser.Calls > 0 {
+		p.finish = new("tool_calls")
+	}
+}
+
 // begin echoes the prompt, if asked to.
 func (c *choice) begin(r *inference.Result, p *progress) {
-	c.begun = true
+	if c.begun = true; c.job.layout != nil {
+		c.parser = reply.NewParser(*c.job.layout)
+	}
 	if c.job.echo != nil {
 		text := c.server.spell(r.PromptTokenIDs)
 		prompt := c.index / c.job.options.Samples

@@ -316,7 +316,7 @@ func TestRefusals(t *testing.T) {
 	}
 	_ = refused(t, try(option.WithRequestBody("application/json", []byte("{"))), 400, "invalid_json")
 	equal(t, "param", refused(t, try(set("top_p", 2)), 400, "invalid_value").Param, "top_p")
-	_ = refused(t, try(set("response_format.type", "json_object")), 400, "unsupported_parameter")
+	_ = refused(t, try(set("store", true)), 400, "unsupported_parameter")
 	_ = refused(t, try(option.WithRequestBody("application/json", make([]byte, maxBodyBytes+1))), 413, "body_too_large")
 	_ = refused(t, try(option.WithHeader("Origin", "https://example.com")), 403, "origin_not_allowed")
 	_ = refused(t, try(option.WithHTTPClient(otherHost{})), 403, "host_not_allowed")
@@ -393,6 +393,7 @@ func TestPythonClient(t *testing.T) {
 	urls := map[string]string{
 		"scripted": start(t, setup{}).url,
 		"seeded":   start(t, setup{seeded: true}).url,
+		"tools":    start(t, setup{replies: toolReplies}).url,
 		"guarded":  start(t, setup{Config: Config{APIKey: "secret", AllowOrigins: []string{"https://example.com"}}}).url,
 		"endless":  start(t, setup{endless: true, engine: inference.EngineOptions{Parallel: 1, MaxWaiting: 1}, wrap: stoppable}).url,
 		"patient":  start(t, setup{endless: true, ServeOptions: ServeOptions{Grace: time.Hour}, wrap: stoppable}).url,

@@ -11,7 +11,6 @@ var completionFormat = format{idPrefix: "cmpl-", object: "text_completion", chun
 
 var unsupportedInCompletions = []unsupported{
 	{"suffix", []string{`""`}},
-	{"response_format", []string{`{"type":"text"}`}},
 }
 
 func (s *server) complete(x *exchange) error { return s.generate(x, "prompt", s.readCompletion) }
@@ -25,6 +24,9 @@ func (s *server) readCompletion(f *fields) *job {
 		f.record(badField("unsupported_parameter", "best_of", "a best_of other than n is not supported; leave it out"))
 	}
 	o.LogProbs = f.integer("logprobs", &o.TopLogProbs, 0, maxTopLogProbs)
+	if content := s.newCompilation(f, j).readResponseFormat(); content != nil {
+		j.hold(f, content)
+	}
 	echo := f.flag("echo")
 	if echo && o.LogProbs {
 		o.PromptLogProbs = s.Engine.ContextLength()

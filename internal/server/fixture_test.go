@@ -3,10 +3,12 @@ package server
 import (
 	"context"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -39,6 +41,9 @@ type setup struct {
 	seeded, endless, sentencePiece bool
 	// unpadded leaves out the model's four rows that have no token.
 	unpadded bool
+	// replies, if set, are all that the model knows, in a context that has room for tools. Each
+	// follows a prompt that ends with its key, a piece to a token.
+	replies map[byte][]string
 	// template "none" leaves it out.
 	template string
 	wrap     func(*running, http.Handler) http.Handler
@@ -73,8 +78,19 @@ func start(t *testing.T, s setup) *running {
 	if s.endless {
 		config.ContextLength = endlessContext
 	}
+	pieces := []string{"EN", "Ding", " hi"}
+	var chains [][]int32
+	for _, key := range slices.Sorted(maps.Keys(s.replies)) {
+		chain := []int32{int32(key)}
+		for _, piece := range s.replies[key] {
+			chain, pieces = append(chain, int32(testmodel.FirstPiece+len(pieces))), append(pieces, piece)
+		}
+		chains, config.VocabularySize, config.ContextLength = append(chains, append(chain, eos)), testmodel.FirstPiece+len(pieces)+1, 4096
+	}
 	if s.seeded {
 		s.Model = must(testmodel.Seeded(config, 1))
+	} else if chains != nil {
+		s.Model = must(testmodel.Scripted(config, chains...))
 	} else {
 		s.Model = must(testmodel.Scripted(config, []int32{'a', 'b', 'c', 'd', eos}, []int32{'x', en, ding, eos},
 			[]int32{'e', 0xe2, 0x82, 0xac, '!', eos}, []int32{'s', hi, eos}, []int32{'z', 'z'}))
@@ -83,7 +99,7 @@ func start(t *testing.T, s setup) *running {
 	if s.sentencePiece {
 		write = testmodel.WriteSentencePiece
 	}
-	must(0, write(dir, "EN", "Ding", " hi"))
+	must(0, write(dir, pieces...))
 	if s.template == "" {
 		s.template = testTemplate
 	}

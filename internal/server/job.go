@@ -6,6 +6,7 @@ import (
 
 	"github.com/minigpt-go/minigpt/inference"
 	"github.com/minigpt-go/minigpt/internal/base/human"
+	"github.com/minigpt-go/minigpt/internal/text/chat/reply"
 )
 
 // job is a checked request to generate.
@@ -19,6 +20,10 @@ type job struct {
 	echo      []int
 	echoBytes int64
 	format    format
+	// layout is that of a chat's replies.
+	layout *reply.Layout
+	// grammarBytes estimates what its schemas take once compiled.
+	grammarBytes int64
 }
 
 // format is how completions and chat differ in their responses.
@@ -65,7 +70,7 @@ func (j *job) bytes(newTokens int) int64 {
 		}
 		sample += scored * int64(1+o.TopLogProbs) * logProbBytes
 	}
-	return int64(o.Samples)*sample + int64(len(o.LogitBias)*biasBytes+len(o.Stop)*maxStopBytes)
+	return int64(o.Samples)*sample + j.grammarBytes + int64(len(o.LogitBias)*biasBytes+len(o.Stop)*maxStopBytes)
 }
 
 // fit checks a job against the context and the limits, and returns the memory that it needs.

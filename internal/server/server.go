@@ -45,6 +45,7 @@ type server struct {
 	routes    map[string]route
 	defaults  inference.Options
 	template  chatTemplate
+	schemas   schemaCache
 	admission *admission
 	metrics   *metrics
 	started   time.Time

@@ -9,7 +9,7 @@ func (s *server) tokenize(x *exchange) error {
 	err := s.admission.admit(x, func(f *fields) (int64, error) {
 		switch {
 		case f.has("messages"):
-			ids = s.readConversation(f)
+			ids = s.readConversation(f, readOffer(f)).IDs
 		case f.has("content"):
 			ids = s.encode(f, "content", f.flag("add_special"))
 		case f.require("prompt"):

@@ -1,7 +1,7 @@
 """Try the server through OpenAI's Python client.
 
 TestPythonClient in internal/server starts the servers, and gives their addresses as one JSON object.
-fixture_test.go there says what their models write.
+fixture_test.go and tools_test.go there say what their models write.
 """
 
 import json
@@ -12,9 +12,10 @@ import unittest
 import urllib.request
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, Literal
 
 import openai
+from pydantic import BaseModel, Field
 
 CONTEXT = 128
 URLS: dict[str, str] = json.loads(sys.argv[1])
@@ -172,6 +173,71 @@ class ServerTest(unittest.TestCase):
         with self.assertRaises(openai.APIConnectionError):
             for _ in range(1000):
                 chat("a", "patient")
+
+
+class Weather(BaseModel):
+    """Tells the weather."""
+
+    city: Literal["Oslo", "Zürich"]
+
+
+class Pet(BaseModel):
+    name: str = Field(max_length=4)
+    legs: int = Field(ge=0, le=8)
+
+
+class Owner(BaseModel):
+    mood: Literal["glad", "sad"] | None
+    pets: list[Pet] = Field(min_length=1, max_length=2)
+
+
+def ask(content: str, **options: Any) -> dict[str, Any]:
+    return {"model": "any", "messages": [{"role": "user", "content": content}], "temperature": 0} | options
+
+
+class ToolsTest(unittest.TestCase):
+    completions = CLIENTS["tools"].chat.completions
+
+    def both(self, **request: Any) -> Any:
+        """Return the choice from parse, which stream must agree with."""
+        whole = self.completions.parse(**request).choices[0]
+        with self.completions.stream(**request) as stream:
+            streamed = stream.get_final_completion().choices[0]
+        self.assertEqual(self.summary(streamed), self.summary(whole))
+        return whole
+
+    @staticmethod
+    def summary(choice: Any) -> Any:
+        message = choice.message
+        calls = [(c.function.name, c.function.parsed_arguments) for c in message.tool_calls or []]
+        return message.content, message.parsed, getattr(message, "reasoning_content", None), calls, choice.finish_reason
+
+    def test_pydantic_models(self) -> None:
+        owners = [
+            self.both(**ask("?", response_format=Owner, temperature=1.5, seed=seed)).message.parsed for seed in range(4)
+        ]
+        self.assertEqual({type(owner) for owner in owners}, {Owner})
+        self.assertGreater(len({owner.model_dump_json() for owner in owners}), 1)
+        with self.assertRaises(openai.LengthFinishReasonError):
+            self.completions.parse(**ask("?", response_format=Owner, max_tokens=5))
+
+    def test_required_calls(self) -> None:
+        tools = [openai.pydantic_function_tool(Weather), openai.pydantic_function_tool(Owner)]
+        named = {"type": "function", "function": {"name": "Owner"}}
+        for choice, allowed in (("required", (Weather, Owner)), (named, (Owner,))):
+            reply = self.both(**ask("?", tools=tools, tool_choice=choice, temperature=1.5, seed=1))
+            self.assertEqual((reply.finish_reason, reply.message.content), ("tool_calls", None))
+            self.assertIsInstance(reply.message.tool_calls[0].function.parsed_arguments, allowed)
+
+    def test_call_result_and_answer(self) -> None:
+        request = ask("2", tools=[openai.pydantic_function_tool(Weather, name="weather")])
+        message = self.both(**request).message
+        self.assertEqual((message.reasoning_content, message.content), ("Two cities.", "I will look."))
+        self.assertEqual([call.function.parsed_arguments.city for call in message.tool_calls], ["Oslo", "Zürich"])
+        results = [{"role": "tool", "tool_call_id": call.id, "content": "21"} for call in message.tool_calls]
+        request["messages"] += [message, *results]
+        answer = self.both(**request)
+        self.assertEqual((answer.message.content, answer.finish_reason), ("It is warm.", "stop"))
 
 
 if __name__ == "__main__":

@@ -44,7 +44,8 @@ def write_conversations(folder: Path) -> None:
 def write_tool_calls(folder: Path) -> None:
     """Each row lacks keys that the other has, and none are in alphabetical order."""
     rows = []
-    for name, arguments in {"weather": {"zone": "<é>", "days": [1, 2]}, "add": {"y": 1.5, "x": {"b": True}}}.items():
+    calls: dict[str, Any] = {"weather": {"zone": "<é>", "days": [1, 2]}, "add": {"y": 1.5, "x": {"b": True}}}
+    for name, arguments in calls.items():
         properties = {key: {"type": "string", "description": "?"} for key in arguments}
         function = {"name": name, "parameters": {"type": "object", "properties": properties}}
         call = {"id": "c", "type": "function", "function": {"name": name, "arguments": arguments}}

@@ -95,6 +95,8 @@ type Opening struct {
 	IDs      []int32
 	Thinking Thinking
 	CallForm CallForm
+	// OwnCallForm says that the form is the template's, and not one that the prompt has to explain.
+	OwnCallForm bool
 }
 
 // Thinking says whether a reply starts with reasoning.
@@ -119,7 +121,7 @@ func (t *Template) Ask(given Conversation) (Opening, error) {
 	if err != nil {
 		return Opening{}, err
 	}
-	opening := Opening{CallForm: can.form}
+	opening := Opening{CallForm: can.form, OwnCallForm: can.knownForm}
 	switch end := strings.TrimRight(c.marking.unmark(text), " \n"); {
 	case strings.HasSuffix(end, ThinkOpen):
 		opening.Thinking = MustThink

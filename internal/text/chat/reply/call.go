@@ -1,0 +1,63 @@
+package reply
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/minigpt-go/minigpt/internal/text/chat"
+)
+
+// callScanner finds the end of a JSON object that comes in pieces. It gives up at the first byte
+// that JSON cannot have, so that a call which goes wrong does not hold back the rest of the reply.
+type callScanner struct {
+	// The object lies from start to end, after white space, and at is the next byte to look at.
+	start, end, at            int
+	depth                     int
+	inString, escaped, broken bool
+}
+
+// scan reports whether the object has ended, and then goes past the white space after it.
+func (s *callScanner) scan(text []byte) bool {
+	for ; s.at < len(text) && !s.broken; s.at++ {
+		switch b := text[s.at]; {
+		case s.inString:
+			s.broken = b < ' '
+			s.inString, s.escaped = s.escaped || b != '"', !s.escaped && b == '\\'
+		case strings.IndexByte(space, b) >= 0:
+		case s.end > 0:
+			return true
+		case b == '{':
+			s.depth++
+		case s.depth == 0:
+			s.broken = true
+		case b == '"':
+			s.inString = true
+		case b == '}':
+			if s.depth--; s.depth == 0 {
+				s.end = s.at + 1
+			}
+		default:
+			s.broken = strings.IndexByte("[]:,+-.0123456789Etruefalsn", b) < 0
+		}
+	}
+	return s.end > 0
+}
+
+// decodeCall refuses a call of a tool that was not offered.
+func (p *Parser) decodeCall(text []byte) (call chat.Call, ok bool) {
+	var fields map[string]json.RawMessage
+	if json.Unmarshal(text, &fields) != nil || json.Unmarshal(fields["name"], &call.Name) != nil ||
+		!slices.ContainsFunc(p.Tools, func(t Tool) bool { return t.Name == call.Name }) {
+		return call, false
+	}
+	call.Arguments = cmp.Or(string(fields["arguments"]), string(fields["parameters"]))
+	switch {
+	case call.Arguments == "" && len(fields) == 1 && p.Form == chat.Hermes:
+		call.Arguments = "{}"
+	case strings.HasPrefix(call.Arguments, `"`): // as models learn from data in OpenAI's form
+		_ = json.Unmarshal([]byte(call.Arguments), &call.Arguments)
+	}
+	return call, strings.HasPrefix(call.Arguments, "{") && json.Valid([]byte(call.Arguments))
+}

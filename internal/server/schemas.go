@@ -10,14 +10,10 @@ import (
 
 const (
 	// A request's schemas together have this much text, and this long to compile, which an ordinary one does in milliseconds.
-	maxSchemaBytes = 384 << 10
-	maxCompileTime = 5 * time.Second
-	// A compiled schema is taken to hold this much, and this much more for each byte of its text.
-	grammarBytes, grammarBytesPerByte = 64 << 10, 256
-	allCachedGrammarBytes             = 16 << 20
+	maxSchemaBytes        = 384 << 10
+	maxCompileTime        = 5 * time.Second
+	allCachedGrammarBytes = 16 << 20
 )
-
-func grammarSize(schema string) int64 { return grammarBytes + int64(len(schema))*grammarBytesPerByte }
 
 // schemaCache spares repeated requests their compiling.
 type schemaCache struct {
@@ -34,7 +30,7 @@ func (c *schemaCache) compile(schema string) (*grammar.Grammar, error) {
 		return g, nil
 	}
 	g, err := grammar.FromSchema([]byte(schema))
-	if err == nil && grammarSize(schema) <= allCachedGrammarBytes {
+	if err == nil && g.Size() <= allCachedGrammarBytes {
 		c.keep(schema, g)
 	}
 	return g, err
@@ -48,13 +44,13 @@ func (c *schemaCache) keep(schema string, g *grammar.Grammar) {
 	} else if c.byText == nil {
 		c.byText = map[string]*grammar.Grammar{}
 	}
-	c.bytes += grammarSize(schema)
+	c.bytes += g.Size()
 	for other := range c.byText { // at random, so that a cycle of too many tools still finds some
 		if c.bytes <= allCachedGrammarBytes {
 			break
 		}
+		c.bytes -= c.byText[other].Size()
 		delete(c.byText, other)
-		c.bytes -= grammarSize(other)
 	}
 	c.byText[schema] = g
 }
@@ -83,7 +79,7 @@ func (c *compilation) compile(schema string) (*grammar.Grammar, error) {
 	c.text += len(schema)
 	g, err := c.cache.compile(schema)
 	if err == nil {
-		c.job.grammarBytes += grammarSize(schema)
+		c.job.grammarBytes += g.Size()
 	}
 	return g, err
 }

@@ -45,6 +45,9 @@ func FromSchema(schema []byte) (*Grammar, error) {
 	return g, nil
 }
 
+// Size estimates the bytes that a schema's grammar holds.
+func (g *Grammar) Size() int64 { return int64(g.size) }
+
 // AnyObject is any JSON object.
 func AnyObject() *Grammar { return anyObject() }
 

@@ -235,10 +235,14 @@ func TestToolsAndHistoryReachTheTemplate(t *testing.T) {
 
 func TestSchemaCacheIsBounded(t *testing.T) {
 	var cache schemaCache
-	for i := range 2 * allCachedGrammarBytes / grammarBytes {
-		schema := fmt.Sprintf(`{"const": %d}`, i)
-		if first := must(cache.compile(schema)); must(cache.compile(schema)) != first || len(cache.byText) > allCachedGrammarBytes/grammarBytes {
-			t.Fatalf("schema %d is compiled twice, or is one of %d", i, len(cache.byText))
+	for i, compiled := 0, int64(0); compiled < 2*allCachedGrammarBytes; i++ {
+		schema := fmt.Sprintf(`{"const": "%s%d"}`, strings.Repeat("x", 20_000), i)
+		first, held := must(cache.compile(schema)), int64(0)
+		for _, g := range cache.byText {
+			held += g.Size()
+		}
+		if compiled += first.Size(); must(cache.compile(schema)) != first || held > allCachedGrammarBytes {
+			t.Fatalf("schema %d is compiled twice, or the cache holds %d bytes", i, held)
 		}
 	}
 }

@@ -1,5 +1,5 @@
 // Package minigpt puts a language model inside a Go program. The central type is [Model], which
-// [Open] makes from a folder, a GGUF file or a Hugging Face id. Goroutines may share it, and
+// [Open] makes from a folder, an adapter's folder, a GGUF file or a Hugging Face id. Goroutines may share it, and
 // their calls are then batched together.
 //
 // The packages below this one train models, and give finer control over generation.
@@ -78,6 +78,8 @@ func open(ctx context.Context, path, weights string) (_ *model.Model, _ *tokeniz
 		if path, err = model.Fetch(ctx, path, model.FetchOptions{}); err != nil {
 			return nil, nil, fmt.Errorf("%w, and %w", missing, err)
 		}
+	} else if err := model.FetchBase(ctx, path, model.FetchOptions{}); err != nil {
+		return nil, nil, err
 	}
 	tok, err := tokenizer.Open(path)
 	if err != nil {

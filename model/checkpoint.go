@@ -16,9 +16,9 @@ import (
 
 const maxShards = 1024
 
-// wrapperPrefixes are what the classes around a transformer, torch.compile and
+// wrapperPrefixes are what the classes around a transformer, PEFT, torch.compile and
 // DistributedDataParallel put in front of its tensors' names.
-var wrapperPrefixes = []string{"transformer.", "model.", "gpt_neox.", "language_model.", "_orig_mod.", "module."}
+var wrapperPrefixes = []string{"base_model.", "transformer.", "model.", "gpt_neox.", "language_model.", "_orig_mod.", "module."}
 
 func bareName(name string) string {
 	for _, prefix := range wrapperPrefixes {

@@ -39,6 +39,7 @@ func (m *Model) Extend(size int, eos ...int32) error {
 }
 
 func addMeanRows(p *graph.Param, rows int) {
+	makeWritable(p)
 	old := p.Matrix()
 	grown := dtype.Matrix{Type: p.Type, Data: make([]byte, p.Type.MatrixSize(rows, old.Cols)), Rows: rows, Cols: old.Cols}
 	copy(grown.Data, old.Data)
@@ -54,4 +55,17 @@ func addMeanRows(p *graph.Param, rows int) {
 	}
 	grown.SetRows(old.Rows, slices.Repeat(row, rows-old.Rows))
 	p.Shape, p.Data = []int{rows, old.Cols}, grown.Data
+}
+
+// makeWritable changes a table of a GGUF file's few bits to Q8_0, whose rows can be written, and hold a new row well.
+func makeWritable(p *graph.Param) {
+	if !p.Type.Quantised() || !p.Type.InFiles() || p.Type == dtype.Q8_0 {
+		return
+	}
+	old, values := p.Matrix(), make([]float32, p.Shape[1])
+	p.Type, p.Data = dtype.Q8_0, make([]byte, dtype.Q8_0.MatrixSize(old.Rows, old.Cols))
+	for row := range old.Rows {
+		old.Row(values, row)
+		p.Matrix().SetRows(row, values)
+	}
 }

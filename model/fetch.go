@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/minigpt-go/minigpt/internal/format/hub"
+	"github.com/minigpt-go/minigpt/internal/format/peft"
 	"github.com/minigpt-go/minigpt/internal/format/tokenizerfiles"
 )
 
@@ -25,6 +26,8 @@ type FetchOptions struct {
 	Progress func(file string, done, total int64)
 	// Stale, if set, hears why the cached copy is used unchecked, as when the network is down.
 	Stale func(cause error)
+
+	forAdapter bool
 }
 
 // Fetch returns the folder of the model "owner/name" or "owner/name@revision" in
@@ -34,6 +37,8 @@ type FetchOptions struct {
 //
 // For "owner/name:Q4_K_M" it returns the path of the GGUF file with that word in its name,
 // which holds the config and the tokenizer too, and so is downloaded whatever the options.
+//
+// Of an adapter it gets the base too.
 //
 // The error matches [io/fs.ErrNotExist] when the model, the revision or a needed
 // file is not to be found, and [io/fs.ErrPermission] when access is refused.
@@ -53,9 +58,14 @@ func Fetch(ctx context.Context, id string, options FetchOptions) (string, error)
 	if parsed.Tag != "" {
 		return fetchGGUF(ctx, client, parsed)
 	}
-	return client.Fetch(ctx, parsed, func(s *hub.Snapshot) error {
+	dir, err := client.Fetch(ctx, parsed, func(s *hub.Snapshot) error {
 		if options.TokenizerOnly {
 			return fetchTokenizerAlone(ctx, s)
+		}
+		if adapter, err := holdsAdapter(ctx, s); err != nil {
+			return err
+		} else if adapter {
+			return fetchAdapter(ctx, s, options)
 		}
 		if err := fetchConfig(ctx, s, parsed); err != nil || options.ConfigOnly {
 			return err
@@ -71,6 +81,55 @@ func Fetch(ctx context.Context, id string, options FetchOptions) (string, error)
 		}
 		return fetchWeights(ctx, s)
 	})
+	if err != nil {
+		return "", err
+	}
+	return dir, FetchBase(ctx, dir, options)
+}
+
+// FetchBase is [Fetch] for the model that the adapter in dir names. It does nothing if that
+// is a path, or if dir is no adapter's folder.
+func FetchBase(ctx context.Context, dir string, options FetchOptions) error {
+	if !peft.Is(dir) || options.TokenizerOnly && len(tokenizerfiles.Present(dir)) > 0 {
+		return nil
+	}
+	if _, _, err := readAdapterConfig(dir); err != nil && !options.TokenizerOnly {
+		return err
+	}
+	base, err := peft.BaseOf(dir)
+	id, remote := base.ID()
+	if err != nil || !remote || options.forAdapter { // Open refuses an adapter of an adapter
+		return err
+	}
+	if options.forAdapter = true; len(tokenizerfiles.Present(dir)) > 0 {
+		options.BeforeWeights = nil
+	}
+	if _, err = Fetch(ctx, id.String(), options); err != nil && ctx.Err() == nil {
+		return base.Missing(err)
+	}
+	return err
+}
+
+// holdsAdapter asks about one only where there is no model's config.
+func holdsAdapter(ctx context.Context, s *hub.Snapshot) (bool, error) {
+	if err := s.Get(ctx, configFile); err != nil || s.Has(configFile) {
+		return false, err
+	}
+	err := s.Get(ctx, peft.ConfigFile)
+	return s.Has(peft.ConfigFile), err
+}
+
+func fetchAdapter(ctx context.Context, s *hub.Snapshot, options FetchOptions) error {
+	if _, _, err := readAdapterConfig(s.Dir()); err != nil || options.ConfigOnly {
+		return err
+	}
+	if err := fetchTokenizer(ctx, s, generationFile); err != nil {
+		return err
+	}
+	if err := s.Get(ctx, peft.WeightsFile); err != nil || s.Has(peft.WeightsFile) {
+		return err
+	}
+	return s.Missing(peft.WeightsFile, "name an adapter whose weights are in the safetensors format")
 }
 
 // fetchConfig also refuses a model that Open would refuse for its config.
@@ -105,6 +164,9 @@ func fetchTokenizerAlone(ctx context.Context, s *hub.Snapshot) error {
 	}
 	if s.Has(tokenizerfiles.Main) || (s.Has(tokenizerfiles.Vocabulary) && s.Has(tokenizerfiles.Merges)) {
 		return nil
+	}
+	if adapter, err := holdsAdapter(ctx, s); adapter || err != nil { // whose base has the tokenizer
+		return err
 	}
 	return s.Missing(tokenizerfiles.Main, "name a model that has one")
 }

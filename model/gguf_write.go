@@ -26,6 +26,7 @@ var fileTypes = map[dtype.Type]uint32{
 // WriteGGUF writes the model in llama.cpp's format. Weights is as in [Options]: "int8" gives
 // Q8_0, and "int4" Q4_0. Metadata has the keys that are not the model's, above all those of the
 // tokenizer. A setting that the format cannot hold is an error that names it.
+// An adapter is merged into the weights that are written.
 func (m *Model) WriteGGUF(ctx context.Context, w io.Writer, weights string, metadata map[string]any) error {
 	if m.checkMade() != nil || m.closed {
 		return errors.New("cannot write a model that is not open")
@@ -36,7 +37,7 @@ func (m *Model) WriteGGUF(ctx context.Context, w io.Writer, weights string, meta
 	}
 	var tensors []gguf.Source
 	bytesOf, rename := map[dtype.Type]int{}, m.config.ggufNames()
-	for _, p := range slices.Concat(graph.NetworkOf(m).Params, paddingBiases(m.config)) {
+	for _, p := range slices.Concat(m.baseParams(), paddingBiases(m.config)) {
 		t := m.config.ggufTensor(p, rename)
 		t.Type, t.Shape = m.config.ggufType(p, conversion), slices.Clone(p.Shape)
 		if p.Transposed {
@@ -45,7 +46,7 @@ func (m *Model) WriteGGUF(ctx context.Context, w io.Writer, weights string, meta
 		if p.Role == graph.Hidden {
 			bytesOf[t.Type] += p.Len()
 		}
-		tensors = append(tensors, gguf.Source{Name: t.Name, Type: t.Type, Shape: t.Shape, Data: func() ([]byte, error) { return t.encode(p), ctx.Err() }})
+		tensors = append(tensors, gguf.Source{Name: t.Name, Type: t.Type, Shape: t.Shape, Data: func() ([]byte, error) { return t.encode(merged(p, dtype.F32)), ctx.Err() }})
 	}
 	if m.config.TiedEmbeddings && m.config.family().gguf.needsHead {
 		tensors = append(tensors, tensors[0])
@@ -69,7 +70,7 @@ func (m *Model) WriteGGUF(ctx context.Context, w io.Writer, weights string, meta
 }
 
 func (c Config) ggufType(p *graph.Param, conversion *dtype.Type) dtype.Type {
-	switch typ := *cmp.Or(conversion, &p.Type); {
+	switch typ := *cmp.Or(conversion, new(mergedType(p))); {
 	case !p.Role.IsMatrix():
 		return dtype.F32
 	case typ == dtype.Int8:

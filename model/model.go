@@ -1,6 +1,8 @@
 // Package model defines GPT-2, Llama, Qwen3, Mistral, Gemma 3 and GPT-NeoX transformers,
 // and opens and saves them as Hugging Face folders. The central type is [Model].
 //
+// A folder may also hold a LoRA [Adapter], as PEFT saves one.
+//
 // Qwen2 and SmolLM2 open as Llama. Weights come from safetensors files in f32,
 // f16 or bf16; a folder that is quantised, or asks for arithmetic that is not
 // implemented here, is refused with an error that names the setting.
@@ -27,6 +29,12 @@ type Model struct {
 	// configKeys and generationKeys are the two JSON files as they were opened,
 	// for Save to keep; nil where there was no file.
 	configKeys, generationKeys keys
+
+	// source is the path of the weights, while they are as they were opened.
+	source  string
+	adapter *adapter
+	// wrapped says that transformers opens the source as a part of a model that also takes images.
+	wrapped bool
 
 	files []*safetensors.File
 	gguf  *gguf.File

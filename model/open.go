@@ -10,6 +10,7 @@ import (
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/format/gguf"
+	"github.com/minigpt-go/minigpt/internal/format/peft"
 )
 
 // The files of a model folder that this package reads.
@@ -33,6 +34,7 @@ type Options struct {
 }
 
 // Open reads a Hugging Face model folder, or a GGUF file or any part of a split one.
+// An adapter's folder opens with its base, which must be a path or have been downloaded, as by [FetchBase].
 // The weights are mapped into memory, so
 // their files must not be rewritten in place until Close. The error matches
 // [fs.ErrNotExist] when dir, its config.json or its weights are not there.
@@ -41,7 +43,13 @@ func Open(dir string, options Options) (*Model, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the type of the weights %w", err)
 	}
+	if peft.Is(dir) {
+		return openAdapter(dir, options)
+	}
 	m := &Model{}
+	if !options.RandomWeights {
+		m.source = dir
+	}
 	if gguf.Is(dir) {
 		if err := m.openGGUF(dir, conversion, options.RandomWeights); err != nil {
 			return nil, err
@@ -61,6 +69,9 @@ func Open(dir string, options Options) (*Model, error) {
 	}
 	if err != nil {
 		return nil, err
+	}
+	if _, err := os.Stat(filepath.Join(dir, peft.ConfigFile)); err == nil {
+		m.warnings = append(m.warnings, fmt.Sprintf("%s holds an adapter beside a whole model, and only the model is used; to use the adapter, move it to a folder of its own", dir))
 	}
 	return m, nil
 }
@@ -87,6 +98,7 @@ func (m *Model) readConfig(dir string) error {
 	if m.config, err = decodeConfig(m.configKeys); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
+	m.wrapped = m.configKeys["model_type"] == m.config.family().wrapper
 	return nil
 }
 

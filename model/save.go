@@ -13,6 +13,7 @@ import (
 
 	"github.com/minigpt-go/minigpt/internal/base/atomicfile"
 	"github.com/minigpt-go/minigpt/internal/compute/graph"
+	"github.com/minigpt-go/minigpt/internal/format/peft"
 	"github.com/minigpt-go/minigpt/internal/format/safetensors"
 )
 
@@ -21,7 +22,7 @@ var shardName = regexp.MustCompile(`^model-\d+-of-\d+\.safetensors$`)
 // Save writes model.safetensors, generation_config.json and config.json into
 // dir, each atomically, and creates dir if need be. It replaces the model that is
 // there, shards included, even if that is where m was opened from. The weights
-// keep the type that they have in memory, which must not be quantised.
+// keep the type that they have in memory, which must not be quantised. An adapter is merged into those that are written.
 func (m *Model) Save(dir string) error {
 	if err := m.checkMade(); err != nil {
 		return err
@@ -29,7 +30,7 @@ func (m *Model) Save(dir string) error {
 	if m.closed {
 		return errors.New("cannot save a model that has been closed")
 	}
-	params := graph.NetworkOf(m).Params
+	params := m.baseParams()
 	typ := graph.NetworkOf(m).WeightType()
 	if typ.Quantised() {
 		return fmt.Errorf("%v weights are quantised and cannot be saved; open the model with auto, f32 or bf16 weights", typ)
@@ -39,6 +40,7 @@ func (m *Model) Save(dir string) error {
 	}
 	var tensors []safetensors.Tensor
 	for _, p := range params {
+		p = merged(p, p.Type)
 		t := safetensors.Tensor{Name: p.Name, Type: p.Type, Shape: p.Shape, Data: inFileOrder(p)}
 		if m.config.family().transposed && p.Role == graph.Hidden && !p.Transposed { // it came from GGUF
 			t.Shape, t.Data = []int{p.Shape[1], p.Shape[0]}, transposed(p.Matrix()).Data
@@ -60,6 +62,8 @@ func (m *Model) Save(dir string) error {
 	if err := encodeConfig(m.config, m.configKeys, typ).write(filepath.Join(dir, configFile)); err != nil {
 		return err
 	}
+	m.discard(filepath.Join(dir, peft.ConfigFile))
+	m.discard(filepath.Join(dir, peft.WeightsFile))
 	return m.removeShards(dir)
 }
 

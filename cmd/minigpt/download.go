@@ -9,6 +9,7 @@ import (
 
 	"github.com/minigpt-go/minigpt/internal/base/human"
 	"github.com/minigpt-go/minigpt/internal/format/hub"
+	"github.com/minigpt-go/minigpt/internal/format/peft"
 	"github.com/minigpt-go/minigpt/model"
 )
 
@@ -31,18 +32,30 @@ func download(ctx context.Context, s *streams, name string, options model.FetchO
 		return "", fmt.Errorf("there is no folder %q; check the path, or write %s@main to download a Hugging Face model of that name", name, name)
 	}
 
-	progress := &downloadProgress{meter: newMeter(s), id: id, files: map[string]fileProgress{}}
-	defer progress.meter.clear()
-	options.Progress = progress.update
-	options.Stale = func(cause error) {
-		progress.meter.clear()
-		s.warnf("using the cached copy of %s, because %v", id, cause)
-	}
+	defer showDownload(s, id, &options)()
 	dir, err := model.Fetch(ctx, name, options)
 	if err != nil && !client.Knows(id) {
 		return "", fmt.Errorf("there is no folder %q, and %w", name, err)
 	}
 	return dir, err
+}
+
+// downloadBase fetches the model that an adapter in dir needs, if it names one on Hugging Face.
+func downloadBase(ctx context.Context, s *streams, dir string, options model.FetchOptions) error {
+	base, _ := peft.BaseOf(dir) // FetchBase reports any fault
+	id, _ := base.ID()
+	defer showDownload(s, id, &options)()
+	return model.FetchBase(ctx, dir, options)
+}
+
+func showDownload(s *streams, id hub.ID, options *model.FetchOptions) (finish func()) {
+	progress := &downloadProgress{meter: newMeter(s), id: id, files: map[string]fileProgress{}}
+	options.Progress = progress.update
+	options.Stale = func(cause error) {
+		progress.meter.clear()
+		s.warnf("using the cached copy of %s, because %v", id, cause)
+	}
+	return progress.meter.clear
 }
 
 // downloadProgress shows all the files of a download on one meter.

@@ -15,6 +15,7 @@ import (
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/internal/compute/engine"
 	"github.com/minigpt-go/minigpt/internal/compute/graph"
+	"github.com/minigpt-go/minigpt/internal/format/peft"
 )
 
 func init() { commands = append(commands, newInfoCommand) }
@@ -52,8 +53,15 @@ type modelShape struct {
 	Family string      `json:"family"`
 	Types  []typeShare `json:"types"`
 	// CacheBytes is the KV cache of one sequence of CacheTokens on this device.
-	CacheTokens int   `json:"cache_tokens"`
-	CacheBytes  int64 `json:"cache_bytes"`
+	CacheTokens int           `json:"cache_tokens"`
+	CacheBytes  int64         `json:"cache_bytes"`
+	Adapter     *adapterShape `json:"adapter,omitempty"`
+}
+
+type adapterShape struct {
+	Base  string  `json:"base"`
+	Rank  int     `json:"rank"`
+	Alpha float64 `json:"alpha"`
 }
 
 type typeShare struct {
@@ -111,6 +119,9 @@ func runInfo(ctx context.Context, s *streams, o *infoOptions) error {
 	fmt.Fprintf(table, "version\t%s, %s\ndevice\t%s\n", report.Version, report.Go, device)
 	if m := report.Model; m != nil {
 		fmt.Fprintf(table, "model\t%s\narchitecture\t%s\nfamily\t%s\n", human.EscapeLine(m.Folder), m.Architecture, m.Family)
+		if a := m.Adapter; a != nil {
+			fmt.Fprintf(table, "adapter\tLoRA of rank %d and alpha %g, on %s\n", a.Rank, a.Alpha, human.EscapeLine(a.Base))
+		}
 		fmt.Fprintf(table, "parameters\t%s (%s as %s)\n", human.Count(m.Parameters), human.Bytes(m.WeightBytes), m.Weights)
 		var types []string
 		for _, share := range m.Types {
@@ -132,6 +143,10 @@ func shapeOf(m *openedModel) *modelShape {
 		Folder: m.dir, Architecture: string(c.Architecture), Parameters: c.Parameters(), Weights: network.WeightType().String(),
 		Layers: c.Layers, Width: c.Width, Heads: c.Heads, KVHeads: c.KVHeads, MLPWidth: c.MLPWidth,
 		ContextLength: c.ContextLength, VocabularySize: c.VocabularySize, Family: network.Family,
+	}
+	if a, adapted := m.Adapter(); adapted {
+		base, _ := peft.BaseOf(m.dir) // opening the model has read it
+		shape.Adapter = &adapterShape{base.Name, a.Rank, a.Alpha}
 	}
 	for _, p := range network.Params {
 		i := slices.IndexFunc(shape.Types, func(share typeShare) bool { return share.Type == p.Type.String() })

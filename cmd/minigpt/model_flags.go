@@ -16,6 +16,7 @@ import (
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/base/human"
 	"github.com/minigpt-go/minigpt/internal/format/gguf"
+	"github.com/minigpt-go/minigpt/internal/format/peft"
 	"github.com/minigpt-go/minigpt/model"
 	"github.com/minigpt-go/minigpt/tokenizer"
 )
@@ -34,7 +35,7 @@ type modelFlags struct {
 // register adds -m to a command that does not compute.
 func (f *modelFlags) register(cmd *cobra.Command) {
 	f.tokenizerOnly = true
-	cmd.Flags().StringVarP(&f.name, "model", "m", "", "model folder, GGUF file, or owner/name[@revision][:Q4_K_M] on Hugging Face (default: the newest run under ./runs)")
+	cmd.Flags().StringVarP(&f.name, "model", "m", "", "model or adapter folder, GGUF file, or owner/name[@revision][:Q4_K_M] on Hugging Face (default: the newest run under ./runs)")
 }
 
 func (f *modelFlags) registerWithWeights(cmd *cobra.Command) {
@@ -59,6 +60,7 @@ func (f *modelFlags) find(ctx context.Context, s *streams, needed model.FetchOpt
 		dir, err := newestRun(runsFolder)
 		if err == nil {
 			s.notef("Using the newest run, %s.", human.EscapeLine(dir))
+			err = downloadBase(ctx, s, dir, needed)
 		}
 		return dir, err
 	}
@@ -71,7 +73,7 @@ func (f *modelFlags) find(ctx context.Context, s *streams, needed model.FetchOpt
 	case !info.IsDir() && !gguf.Is(f.name):
 		return "", fmt.Errorf("%q is a file; name the folder that holds the model's config.json, or a GGUF file", f.name)
 	}
-	return f.name, nil
+	return f.name, downloadBase(ctx, s, f.name, needed)
 }
 
 // newestRun is the folder under root whose weights were written last.
@@ -84,8 +86,10 @@ func newestRun(root string) (string, error) {
 	var written time.Time
 	for _, entry := range entries {
 		dir := filepath.Join(root, entry.Name())
-		if info, err := os.Stat(filepath.Join(dir, "model.safetensors")); err == nil && !info.ModTime().Before(written) {
-			newest, written = dir, info.ModTime()
+		for _, weights := range []string{"model.safetensors", peft.WeightsFile} {
+			if info, err := os.Stat(filepath.Join(dir, weights)); err == nil && !info.ModTime().Before(written) {
+				newest, written = dir, info.ModTime()
+			}
 		}
 	}
 	if newest == "" {

@@ -97,3 +97,8 @@ func (e *executable) addResidual(y, residual matrix, row int) {
 		e.set.Add(y.row(row), y.row(row), residual.row(row))
 	}
 }
+
+func (e *executable) scale(s *backend.Step) func() {
+	x, y := matrixOf(s.In[0]), matrixOf(s.Out[0])
+	return e.overRows(x.cols, func(from, to int) { e.set.Scale(y.rows(from, to), x.rows(from, to), s.Factor()) })
+}

@@ -19,6 +19,7 @@ type executable struct {
 	pages, windowPages    *pageStore
 	angles                []*angleTable
 	maxRows, maxLogitRows int
+	widened               []float32 // some rows of a quantised matrix
 
 	// The call and the step under way.
 	call backend.Call
@@ -90,6 +91,7 @@ var compilers = map[backend.Kind]func(*executable, *backend.Step) func(){
 	backend.GeGLUBackward:         (*executable).geGLUBackward,
 	backend.Dropout:               (*executable).dropout,
 	backend.Add:                   (*executable).add,
+	backend.Scale:                 (*executable).scale,
 	backend.GatherRows:            (*executable).gatherRows,
 	backend.CrossEntropy:          (*executable).crossEntropy,
 	backend.AdamW:                 (*executable).adamW,

@@ -6,13 +6,13 @@ import (
 )
 
 // joined makes one matrix of [N,K] weights that follow each other in memory.
-func joined(weights []backend.Tensor, transposed bool) []backend.Tensor {
-	if transposed {
+func joined(weights []backend.Tensor, op *backend.Op) []backend.Tensor {
+	if op.Transposed || op.Grouped {
 		return weights
 	}
 	whole := weights[0]
 	for _, w := range weights[1:] {
-		if w.Buffer != whole.Buffer || w.Type != whole.Type || w.Offset != whole.Offset+whole.Size() {
+		if w.Buffer != whole.Buffer || w.Type != whole.Type || w.Type.Quantised() || w.Offset != whole.Offset+whole.Size() {
 			return weights
 		}
 		whole.Rows += w.Rows
@@ -27,22 +27,53 @@ func (e *executable) linear(s *backend.Step) func() {
 }
 
 func (e *executable) linearBackwardInput(s *backend.Step) func() {
-	dy, dx := matrixOf(s.In[0]), matrixOf(s.Out[0])
-	var products []gemm.Product
-	var earlier gemm.Matrix
+	dy, dx, residual := matrixOf(s.In[0]), matrixOf(s.Out[0]), matrixOf(s.Residual)
+	var parts []func()
 	col := 0
-	for _, w := range joined(s.Weights, s.Transposed) {
+	for i, w := range joined(s.Weights, &s.Op) {
 		in, out := s.LinearShape(w)
-		products = append(products, gemm.Product{
-			N: in, K: out, A: dy.from(0, col), B: storedOf(w), BTransposed: s.Transposed, C: dx.from(0, 0), Addend: earlier,
-		})
-		earlier = dx.from(0, 0)
-		col += out
+		first := s.FirstInput(i, in)
+		project, from, to, addend := e.backProjection(&s.Op, w), dy.from(0, col), dx.from(0, first), residual.from(0, first)
+		if i > 0 && !s.Grouped {
+			addend = to
+		}
+		parts, col = append(parts, func() { project(to, from, addend, e.rows) }), col+out
 	}
 	return func() {
-		for _, product := range products {
-			product.M = e.rows
-			e.multiplier.Multiply(product)
+		for _, part := range parts {
+			part()
+		}
+	}
+}
+
+// widenedFloats is how much of a quantised matrix is held as float32 at a time.
+const widenedFloats = 512 << 10
+
+// backProjection sets dx = dy·weight + addend. A quantised weight's blocks run across that sum, so it is widened first.
+func (e *executable) backProjection(op *backend.Op, weight backend.Tensor) projection {
+	in, out := op.LinearShape(weight)
+	if !weight.Type.Quantised() {
+		stored := storedOf(weight)
+		return func(dx, dy, addend gemm.Matrix, rows int) {
+			e.multiplier.Multiply(gemm.Product{M: rows, N: in, K: out, A: dy, B: stored, BTransposed: op.Transposed, C: dx, Addend: addend})
+		}
+	}
+	band, taskRows, quantised := min(out, ceilDiv(widenedFloats, in)), ceilDiv(taskFloats, in), weightsOf(weight)
+	if len(e.widened) < band*in {
+		e.widened = gemm.Aligned(band * in)
+	}
+	var first, count int
+	widen := func(_, index int) {
+		for row := index * taskRows; row < min(count, (index+1)*taskRows); row++ {
+			quantised.Row(e.widened[row*in:], first+row)
+		}
+	}
+	return func(dx, dy, addend gemm.Matrix, rows int) {
+		wide := gemm.Matrix{Data: e.widened, Stride: in}.Stored()
+		for first = 0; first < out; first, addend = first+band, dx {
+			count = min(band, out-first)
+			e.pool.Run(ceilDiv(count, taskRows), widen)
+			e.multiplier.Multiply(gemm.Product{M: rows, N: in, K: count, A: dy.From(0, first), B: wide, C: dx, Addend: addend})
 		}
 	}
 }
@@ -51,8 +82,9 @@ func (e *executable) linearBackwardWeights(s *backend.Step) func() {
 	dy, x := matrixOf(s.In[0]), matrixOf(s.In[1])
 	var products []gemm.Product
 	col := 0
-	for _, grad := range joined(s.WeightGrads, s.Transposed) {
-		left, right, sum := dy.from(0, col), x.from(0, 0), matrixOf(grad).from(0, 0)
+	for i, grad := range joined(s.WeightGrads, &s.Op) {
+		in, out := s.LinearShape(grad)
+		left, right, sum := dy.from(0, col), x.from(0, s.FirstInput(i, in)), matrixOf(grad).from(0, 0)
 		if s.Transposed {
 			left, right = right, left
 		}
@@ -61,7 +93,6 @@ func (e *executable) linearBackwardWeights(s *backend.Step) func() {
 				M: grad.Rows, N: grad.Cols, A: left, ATransposed: true, B: right.Stored(), C: sum, Addend: sum,
 			})
 		}
-		_, out := s.LinearShape(grad)
 		col += out
 	}
 	sumBiases := e.biasGrads(s)

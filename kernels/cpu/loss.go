@@ -14,7 +14,7 @@ const (
 )
 
 func (e *executable) crossEntropy(s *backend.Step) func() {
-	x, head, loss := matrixOf(s.In[0]), storedOf(s.Weights[0]), matrixOf(s.Out[0])
+	x, loss := matrixOf(s.In[0]), matrixOf(s.Out[0])
 	headGrad, dx := matrixOf(backend.Optional(s.WeightGrads, 0)).from(0, 0), matrixOf(backend.Optional(s.Out, 1))
 	vocabulary, learns := s.Weights[0].Rows, dx.data != nil
 	chunkRows := min(s.In[0].Rows, max(minLossRows, min(maxLossRows, maxLogits/vocabulary)))
@@ -22,6 +22,10 @@ func (e *executable) crossEntropy(s *backend.Step) func() {
 	e.reserveShared(chunkRows * stride)
 
 	project := e.projection(s, chunkRows)
+	var projectBack projection
+	if learns {
+		projectBack = e.backProjection(&s.Op, s.Weights[0])
+	}
 	var logits gemm.Matrix
 	var first, rows int
 	losses := make([]float64, chunkRows)
@@ -41,7 +45,7 @@ func (e *executable) crossEntropy(s *backend.Step) func() {
 				total += rowLoss
 			}
 			if learns {
-				e.multiplier.Multiply(gemm.Product{M: rows, N: x.cols, K: vocabulary, A: logits, B: head, C: dx.from(first, 0)})
+				projectBack(dx.from(first, 0), logits, gemm.Matrix{}, rows)
 			}
 			if headGrad.Data != nil {
 				e.multiplier.Multiply(gemm.Product{

@@ -62,7 +62,7 @@ func (e *executable) projection(s *backend.Step, maxRows int) projection {
 
 func (e *executable) floatProjection(op *backend.Op, weights []backend.Tensor, biases []vector, _ int) projection {
 	if !slices.ContainsFunc(biases, func(bias vector) bool { return bias.values != nil }) {
-		weights = joined(weights, op.Transposed)
+		weights = joined(weights, op)
 	}
 	products := make([]gemm.Product, len(weights))
 	for i, w := range weights {
@@ -73,9 +73,9 @@ func (e *executable) floatProjection(op *backend.Op, weights []backend.Tensor, b
 		col := 0
 		for i := range products {
 			p := &products[i]
-			p.M, p.A, p.C, p.Addend, col = rows, x, y.From(0, col), addend.From(0, col), col+p.N
+			p.M, p.A, p.C, p.Addend, col = rows, x.From(0, op.FirstInput(i, p.K)), y.From(0, col), addend.From(0, col), col+p.N
 		}
-		if op.Kind == backend.Linear && rows <= stream.MaxRows && e.streamer.Suits(products) {
+		if op.Kind == backend.Linear && !op.Grouped && rows <= stream.MaxRows && e.streamer.Suits(products) {
 			e.streamer.Multiply(products)
 		} else {
 			e.multiplier.Multiply(products...)

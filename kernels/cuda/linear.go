@@ -36,24 +36,27 @@ func (p *pass) multiply(out, a, b cublaslt.Matrix, addend, bias uint64) {
 
 // part is one or more of a Linear's weights that act as a single matrix.
 type part struct {
-	weight       cublaslt.Matrix // as stored
-	bias         uint64
-	first, width int // its columns in the output
+	weight             cublaslt.Matrix // as stored
+	bias               uint64
+	first, width       int // its columns in the output
+	firstInput, inputs int
 }
 
 // parts joins the weights that lie end to end, as those of q, k and v do.
 func parts(s *backend.Step, weights, biases []backend.Tensor) (joined []part) {
 	first := 0
 	for i, weight := range weights {
-		_, width := s.LinearShape(weight)
+		inputs, width := s.LinearShape(weight)
 		follows := func(tensors []backend.Tensor) bool {
 			return len(tensors) == 0 || continues(tensors[i-1], tensors[i])
 		}
-		if i > 0 && !s.Transposed && follows(weights) && follows(biases) {
+		if i > 0 && !s.Transposed && !s.Grouped && follows(weights) && follows(biases) {
 			last := &joined[len(joined)-1]
 			last.weight.Rows, last.width = last.weight.Rows+width, last.width+width
 		} else {
-			joined = append(joined, part{weight: whole(weight), bias: optional(biases, i), first: first, width: width})
+			joined = append(joined, part{
+				weight: whole(weight), bias: optional(biases, i), first: first, width: width, firstInput: s.FirstInput(i, inputs), inputs: inputs,
+			})
 		}
 		first += width
 	}
@@ -80,12 +83,12 @@ func (w part) inputsByOutputs(s *backend.Step) cublaslt.Matrix {
 }
 
 func (p *pass) linear(s *backend.Step) {
-	x, kernel := p.inUse(s.In[0]), "matvec"
+	kernel := "matvec"
 	if s.Transposed {
 		kernel = "matvecTransposed"
 	}
 	for _, w := range parts(s, s.Weights, s.Biases) {
-		y := p.inUse(s.Out[0]).Columns(w.first, w.width)
+		x, y := p.inUse(s.In[0]).Columns(w.firstInput, w.inputs), p.inUse(s.Out[0]).Columns(w.first, w.width)
 		var residual uint64
 		if s.Residual.Present() {
 			residual = whole(s.Residual).Columns(w.first, w.width).Address
@@ -95,7 +98,7 @@ func (p *pass) linear(s *backend.Step) {
 			continue
 		}
 		shape, suits := launch.Matvec(p.rows, x.Cols, w.width)
-		if suits && p.typ == dtype.BF16 && (!s.Transposed || y.Type == dtype.BF16) && x.Aligned() && w.weight.Aligned() {
+		if suits && !s.Grouped && p.typ == dtype.BF16 && (!s.Transposed || y.Type == dtype.BF16) && x.Aligned() && w.weight.Aligned() {
 			p.launchAs(y.Type, "matvec", kernel, shape, integer(p.rows), integer(x.Cols), integer(y.Cols), integer(y.Stride),
 				x.Address, w.weight.Address, w.bias, residual, y.Address)
 		} else {
@@ -105,18 +108,21 @@ func (p *pass) linear(s *backend.Step) {
 }
 
 func (p *pass) linearBackwardInput(s *backend.Step) {
-	dx := p.inUse(s.Out[0])
-	var sum uint64
-	for _, w := range parts(s, s.Weights, nil) {
-		p.multiply(dx, p.inUse(s.In[0]).Columns(w.first, w.width), w.inputsByOutputs(s).T(), sum, 0)
-		sum = dx.Address
+	for i, w := range parts(s, s.Weights, nil) {
+		dx, dy := p.inUse(s.Out[0]).Columns(w.firstInput, w.inputs), p.inUse(s.In[0]).Columns(w.first, w.width)
+		var addend uint64
+		if i > 0 && !s.Grouped {
+			addend = dx.Address
+		} else if s.Residual.Present() {
+			addend = whole(s.Residual).Columns(w.firstInput, w.inputs).Address
+		}
+		p.multiplyBack(dx, dy, w.inputsByOutputs(s).T(), addend)
 	}
 }
 
 func (p *pass) linearBackwardWeights(s *backend.Step) {
-	x := p.inUse(s.In[1])
 	for _, w := range parts(s, s.WeightGrads, s.BiasGrads) {
-		dy := p.inUse(s.In[0]).Columns(w.first, w.width)
+		x, dy := p.inUse(s.In[1]).Columns(w.firstInput, w.inputs), p.inUse(s.In[0]).Columns(w.first, w.width)
 		if w.bias != 0 {
 			shape := launch.SumColumns(p.device.Card, p.rows, dy.Cols)
 			count := shape.Grid[1]

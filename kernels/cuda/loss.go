@@ -55,7 +55,7 @@ func (p *pass) crossEntropy(s *backend.Step) {
 		p.launch("logits", "crossEntropy", launch.BlockPerRow(logits.Rows, min(logits.Cols/16, 512)), integer(vocabulary), integer(logits.Stride),
 			p.block, p.inCall(p.Targets+4*first), flag(differentiate), logits.Address, losses+uint64(4*first))
 		if differentiate {
-			p.multiply(whole(s.Out[1]).Slice(first, logits.Rows), logits, head, 0, 0)
+			p.multiplyBack(whole(s.Out[1]).Slice(first, logits.Rows), logits, head, 0)
 		}
 		if !trainsHead {
 			continue

@@ -75,8 +75,7 @@ func (p *pass) embedding(s *backend.Step) {
 	}
 }
 
-// multiplyTiles makes y = x·weightᵀ + residual + bias. For many rows it widens the weights, some
-// at a time, into scratch memory that it then gives back.
+// multiplyTiles makes y = x·weightᵀ + residual + bias. For many rows it widens the weights.
 func (p *pass) multiplyTiles(y, x, weight cublaslt.Matrix, residual, bias uint64) {
 	typ := weight.Type
 	if shape, suits := launch.TileMatvec(p.device.Card, x.Rows, x.Cols, y.Cols); suits && x.Aligned() {
@@ -84,19 +83,39 @@ func (p *pass) multiplyTiles(y, x, weight cublaslt.Matrix, residual, bias uint64
 			flag(y.Type == dtype.F32), x.Address, weight.Address, bias, residual, y.Address)
 		return
 	}
-	defer func(used int) { p.scratchUsed = used }(p.scratchUsed)
-	stride := launch.TiledCols(typ, x.Cols)
-	widened := p.scratchMatrix(min(launch.WidenedRows(stride), launch.RoundUp(y.Cols, launch.TileRows)), stride, dtype.BF16).Columns(0, x.Cols)
-	for first := 0; first < y.Cols; first += widened.Rows {
-		count := min(widened.Rows, y.Cols-first)
+	p.widenTiles(weight, func(first int, band cublaslt.Matrix) {
 		from := func(row uint64) uint64 {
 			if row == 0 {
 				return 0
 			}
 			return row + uint64(first*y.Type.Size())
 		}
-		p.launch("tiles", forType("widenTiles", typ), launch.WarpPerTile(typ, count, x.Cols), integer(count), integer(x.Cols),
-			weight.Address+uint64(launch.TiledBytes(typ, first, x.Cols)), widened.Address)
-		p.multiply(y.Columns(first, count), x, widened.Slice(0, count).T(), from(residual), from(bias))
+		p.multiply(y.Columns(first, band.Rows), x, band.T(), from(residual), from(bias))
+	})
+}
+
+// multiplyBack makes dx = dy·weight + addend, for a weight of any type.
+func (p *pass) multiplyBack(dx, dy, weight cublaslt.Matrix, addend uint64) {
+	if !weight.Type.Quantised() {
+		p.multiply(dx, dy, weight, addend, 0)
+		return
+	}
+	p.widenTiles(weight, func(first int, band cublaslt.Matrix) {
+		p.multiply(dx, dy.Columns(first, band.Rows), band, addend, 0)
+		addend = dx.Address
+	})
+}
+
+// widenTiles hands use the weight's rows as bfloat16, some at a time, in scratch memory that it then gives back.
+func (p *pass) widenTiles(weight cublaslt.Matrix, use func(first int, band cublaslt.Matrix)) {
+	defer func(used int) { p.scratchUsed = used }(p.scratchUsed)
+	typ, cols := weight.Type, weight.Cols
+	stride := launch.TiledCols(typ, cols)
+	widened := p.scratchMatrix(min(launch.WidenedRows(stride), launch.RoundUp(weight.Rows, launch.TileRows)), stride, dtype.BF16).Columns(0, cols)
+	for first := 0; first < weight.Rows; first += widened.Rows {
+		count := min(widened.Rows, weight.Rows-first)
+		p.launch("tiles", forType("widenTiles", typ), launch.WarpPerTile(typ, count, cols), integer(count), integer(cols),
+			weight.Address+uint64(launch.TiledBytes(typ, first, cols)), widened.Address)
+		use(first, widened.Slice(0, count))
 	}
 }

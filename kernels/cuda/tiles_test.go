@@ -177,6 +177,10 @@ func TestQuantisedOpsAgreeWithWidenedWeightsOnTheCPU(t *testing.T) {
 						q.residual = floats(rows, q.outputs)
 					}
 					q.check(t, name("linear", rows), gpu, cpu, 0.02)
+					if j == 2 {
+						back := quantisedStep{kind: backend.LinearBackwardInput, rows: rows, outputs: width, x: floats(rows, q.outputs), weights: parts, residual: floats(rows, width)}
+						back.check(t, name("backward", rows), gpu, cpu, 0.04)
+					}
 
 					// With few rows nothing is rounded to bf16, so one wrong bit of a weight shows.
 					q = quantisedStep{kind: backend.Linear, rows: rows, outputs: 19, logits: true, x: q.x, weights: parts[1:2]}
@@ -205,6 +209,10 @@ func TestAMatrixIsWidenedInSeveralPieces(t *testing.T) {
 		kind: backend.Linear, rows: rows, outputs: outputs, x: floats(rows, width), residual: floats(rows, outputs),
 		weights: []dtype.Matrix{randomMatrix(random, dtype.Q4_K, outputs, width, 1./32)}, biases: []dtype.Matrix{floats(1, outputs)},
 	}.check(t, "linear", open(t, "cuda"), open(t, "cpu"), 0.02)
+	quantisedStep{
+		kind: backend.LinearBackwardInput, rows: rows, outputs: width, x: floats(rows, outputs),
+		weights: []dtype.Matrix{randomMatrix(random, dtype.Q4_K, outputs, width, 1./256)},
+	}.check(t, "backward", open(t, "cuda"), open(t, "cpu"), 0.02)
 }
 
 // mixedModels returns a model whose matrices take the types in turn, and its twin in float32.

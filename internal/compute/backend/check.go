@@ -65,7 +65,7 @@ func (c *checker) weightTypes(supported []dtype.Type) {
 	for _, t := range slices.Concat(c.WeightGrads, c.BiasGrads) {
 		c.require(t.Type == dtype.F32, "gradients must be f32")
 	}
-	takesQuantised := c.Kind == Embedding || (c.Kind == Linear && !c.Transposed) || (c.Kind == CrossEntropy && len(c.Out) == 1)
+	takesQuantised := c.Kind == Embedding || c.Kind == CrossEntropy || (c.Kind == Linear || c.Kind == LinearBackwardInput) && !c.Transposed && !c.Grouped
 	for i, t := range slices.Concat(c.Weights, c.Biases) {
 		c.require(slices.Contains(supported, t.Type), "this device has no kernels for "+t.Type.String()+" weights")
 		c.require(!t.Type.Quantised() || takesQuantised && i < len(c.Weights), "this parameter cannot be quantised")
@@ -129,9 +129,10 @@ func (c *checker) linear(weights, biases []Tensor) (in, out int) {
 		k, n := c.LinearShape(w)
 		c.require(c.given(weights, i) && (i == 0 || k == in), "the weights differ in their input width")
 		c.parameter(biases, i, n, false)
+		c.require(!c.Grouped || w.Type == weights[0].Type, "grouped weights differ in type")
 		in, out = k, out+n
 	}
-	return in, out
+	return c.FirstInput(len(weights)-1, in) + in, out
 }
 
 func (c *checker) heads() (qkv, y int) {

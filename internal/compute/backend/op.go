@@ -21,7 +21,8 @@ const (
 	EmbeddingBackward
 
 	// Linear: In x[R,K]; Weights w1…wn, each [Ni,K], or [K,Ni] when Transposed;
-	// Biases? → Out [R,ΣNi], the products side by side.
+	// Biases? → Out [R,ΣNi], the products side by side. When Grouped, x is
+	// [R,n·K], and each weight takes its own K columns.
 	Linear
 	// LinearBackwardInput: In dy[R,ΣNi]; Weights → Out dx[R,K].
 	LinearBackwardInput
@@ -78,6 +79,8 @@ const (
 	Dropout
 	// Add: In a, b → Out a+b.
 	Add
+	// Scale: In x → Out x·Multiplier. It is its own backward pass.
+	Scale
 
 	// GatherRows: In x → Out, the rows of x that Call.LogitRows names.
 	GatherRows
@@ -135,7 +138,7 @@ var definitions = [kindCount]Definition{
 		in, out := c.linear(c.Weights, c.Biases)
 		c.flow([]int{in}, out)
 	}},
-	LinearBackwardInput: {Name: "LinearBackwardInput", shapes: func(c *checker) {
+	LinearBackwardInput: {Name: "LinearBackwardInput", TakesResidual: true, shapes: func(c *checker) {
 		in, out := c.linear(c.Weights, nil)
 		c.flow([]int{out}, in)
 	}},
@@ -173,6 +176,7 @@ var definitions = [kindCount]Definition{
 	GeGLUBackward:  {Name: "GeGLUBackward", shapes: gatedBackward},
 	Dropout:        {Name: "Dropout", TakesResidual: true, Gradient: []Backward{{Kind: Dropout, ByInputs: true}}, shapes: elementwise(1)},
 	Add:            {Name: "Add", shapes: elementwise(2)},
+	Scale:          {Name: "Scale", InPlace: true, Gradient: []Backward{{Kind: Scale, ByInputs: true}}, shapes: elementwise(1)},
 	GatherRows: {Name: "GatherRows", shapes: func(c *checker) {
 		c.require(Optional(c.In, 0).Present(), "an operand is missing")
 		c.flow(nil, c.width())
@@ -248,9 +252,10 @@ type Op struct {
 	Kind Kind
 
 	Transposed bool    // Linear and its backward kinds
+	Grouped    bool    // Linear and its backward kinds
 	Epsilon    float32 // the norms
 	GainOffset float32 // the norms: added to each stored gain
-	Multiplier float32 // Embedding, RoPE and Muon; 0 means 1
+	Multiplier float32 // Embedding, RoPE, Scale and Muon; 0 means 1
 	Exact      bool    // GELU by the error function
 
 	AttentionSpec            // RoPE and attention
@@ -276,4 +281,12 @@ func (op *Op) LinearShape(weight Tensor) (inputs, outputs int) {
 		return weight.Rows, weight.Cols
 	}
 	return weight.Cols, weight.Rows
+}
+
+// FirstInput is the column of a Linear's input at which the weight with this index starts to read.
+func (op *Op) FirstInput(index, inputs int) int {
+	if op.Grouped {
+		return index * inputs
+	}
+	return 0
 }

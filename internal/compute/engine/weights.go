@@ -69,7 +69,7 @@ func (r *resources) storedWeights(params []*graph.Param) map[*graph.Param]backen
 		switch rows, cols := p.Dims(); {
 		case onHost && slices.Contains(direct, p.Type):
 			tensors[p] = backend.Tensor{Buffer: host.Wrap(p.Data), Rows: rows, Cols: cols, Type: p.Type}
-		case tiles && p.Type.Quantised() && slices.Contains(direct, p.Type):
+		case tiles && r.precision == dtype.BF16 && p.Type.Quantised() && slices.Contains(direct, p.Type):
 			tiled = append(tiled, p)
 		default:
 			converted = append(converted, p)

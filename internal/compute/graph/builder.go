@@ -42,6 +42,7 @@ type Builder struct {
 
 	ops            uint32
 	dropoutStreams uint32
+	adapted        bool
 	// These count the layers in each store of pages.
 	fullLayers, windowLayers int
 

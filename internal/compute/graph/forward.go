@@ -1,6 +1,8 @@
 package graph
 
 import (
+	"slices"
+
 	"gorgonia.org/gorgonia"
 
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
@@ -44,8 +46,34 @@ func (b *Builder) embedding(tokens, positions *Param, multiplier float32) *gorgo
 }
 
 // Linear applies each layer to x and puts the results side by side.
+// Either all of the layers have an Adapter, of one rank and scale, or none has.
 func (b *Builder) Linear(x *gorgonia.Node, layers ...Dense) *gorgonia.Node {
-	return b.linear(x, activation, layers)
+	if !slices.ContainsFunc(layers, func(layer Dense) bool { return layer.Weight.Adapter != nil }) {
+		return b.linear(x, activation, layers)
+	}
+	update := b.lowRank(x, layers) // first, so that it becomes the residual of the large product
+	return b.Add(update, b.linear(x, activation, layers))
+}
+
+// lowRank is what the layers' adapters add to their results.
+func (b *Builder) lowRank(x *gorgonia.Node, layers []Dense) *gorgonia.Node {
+	var down []Dense
+	var up operands
+	first, out := layers[0].Weight.Adapter, result{rows: b.options.Rows}
+	for _, layer := range layers {
+		a := layer.Weight.Adapter
+		if !b.require(a != nil && a.Scale == first.Scale && a.A.Shape[0] == first.A.Shape[0],
+			"%s is not adapted as the other layers of its product are", layer.Weight.Name) {
+			return nil
+		}
+		down, up.weights, out.cols = append(down, Dense{Weight: a.A}), append(up.weights, b.params(a.B)...), out.cols+a.B.Shape[0]
+	}
+	narrow := b.linear(x, activation, down)
+	if b.adapted = true; b.err == nil && first.Scale != 1 {
+		narrow = b.apply(backend.Op{Kind: backend.Scale, Multiplier: first.Scale}, inputs(narrow), like(narrow))[0]
+	}
+	up.in = gorgonia.Nodes{narrow}
+	return b.apply(backend.Op{Kind: backend.Linear, Grouped: true}, up, out)[0]
 }
 
 func (b *Builder) linear(x *gorgonia.Node, as role, layers []Dense) *gorgonia.Node {

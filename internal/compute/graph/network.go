@@ -20,6 +20,8 @@ const (
 	Head
 	Gain
 	Bias
+	// LowRank is either factor of an Adapter.
+	LowRank
 )
 
 // IsMatrix reports whether parameters of this role have two dimensions.
@@ -39,9 +41,18 @@ type Param struct {
 	// InterleavedHeads, unless 0, marks rows that are all queries, all keys and all values
 	// here, but in a model folder the query, key and value of each of that many heads in turn.
 	InterleavedHeads int
-	Type             dtype.Type
+	// Adapter, if set, is added to this Hidden matrix.
+	Adapter *Adapter
+	Type    dtype.Type
 	// Data is aligned for Type. It may be a read-only mapping of a file.
 	Data []byte
+}
+
+// Adapter is the update Scale·B·A of "LoRA: Low-Rank Adaptation of Large Language Models" (Hu et al., 2021).
+// A is [rank, inputs] and B is [outputs, rank], however the matrix that they adapt is stored.
+type Adapter struct {
+	A, B  *Param
+	Scale float32
 }
 
 // Dims is the shape as a matrix; a vector is one row.

@@ -57,6 +57,9 @@ func NewPlan(network *Network, options Options, activations dtype.Type) (*Plan, 
 	}
 	p.dropUnneeded()
 	p.foldAdditions()
+	if g.adapted {
+		p.recomputeCheapInputs()
+	}
 	p.placeValues()
 	return p, nil
 }
@@ -184,6 +187,28 @@ func (p *Plan) foldAdditions() {
 		kept = append(kept, s)
 	}
 	p.steps = kept
+}
+
+// cheapKinds take little time, and their backward steps keep their inputs alive in any case.
+var cheapKinds = []backend.Kind{backend.LayerNorm, backend.RMSNorm, backend.GELU, backend.SwiGLU, backend.GeGLU}
+
+// recomputeCheapInputs makes a linear layer's input again for its weights' gradients, in place of
+// keeping it. That saves a third of the activations, which are most of the memory of training adapters.
+func (p *Plan) recomputeCheapInputs() {
+	madeBy := map[*value]*step{}
+	var steps []*step
+	for _, s := range p.steps {
+		if slices.Contains(cheapKinds, s.op.Kind) && s.residual == nil {
+			madeBy[s.out[0]] = s
+		}
+		if s.op.Kind == backend.LinearBackwardWeights && madeBy[s.in[1]] != nil {
+			again, x := *madeBy[s.in[1]], *s.in[1]
+			again.out, s.in[1] = []*value{&x}, &x
+			steps = append(steps, &again)
+		}
+		steps = append(steps, s)
+	}
+	p.steps = steps
 }
 
 // Memory is where a plan's values live.

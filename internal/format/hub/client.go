@@ -111,6 +111,24 @@ func findToken(home string) string {
 // Knows reports whether anything of the model has ever been downloaded.
 func (c *Client) Knows(id ID) bool { return exists(c.cacheOf(id).dir) }
 
+// Cached returns the folder of the revision's commit, if the cache has one. It may lack files.
+func (c *Client) Cached(id ID) (string, bool) {
+	commit := c.cacheOf(id).commitOf(id)
+	dir := c.cacheOf(id).file(commit, "")
+	return dir, commit != "" && exists(dir)
+}
+
+// IDOf returns the model and commit whose folder in the cache this absolute path is.
+func (c *Client) IDOf(dir string) (ID, bool) {
+	repo := strings.TrimPrefix(filepath.Base(filepath.Dir(filepath.Dir(dir))), "models--")
+	id, err := ParseID(strings.Replace(repo, "--", "/", 1) + "@" + filepath.Base(dir))
+	if err != nil || !id.pinned() {
+		return ID{}, false
+	}
+	cached, err := filepath.Abs(c.cacheOf(id).file(id.Revision, ""))
+	return id, err == nil && cached == dir
+}
+
 // Fetch returns the folder of one commit of a model, once gather has got from it the
 // files that it needs. Gather runs first on the cache alone, to learn whether that
 // would do should the hub fail, and then on the commit that the hub names.

@@ -259,9 +259,9 @@ func TestRefusalsAreExplained(t *testing.T) {
 		requests        int
 	}{
 		{"if it is private", "owner/other", "", nil, fs.ErrNotExist, 1},
-		{"has no model", hubtest.ID, "", answer(404), fs.ErrNotExist, 2},
+		{"has no model", hubtest.ID, "", answer(404), fs.ErrNotExist, 3},
 		{`no revision "v2"`, hubtest.ID + "@v2", "", nil, fs.ErrNotExist, 1},
-		{"check both names", hubtest.ID + "@v2", "", answer(404), fs.ErrNotExist, 2},
+		{"check both names", hubtest.ID + "@v2", "", answer(404), fs.ErrNotExist, 3},
 		{"accept its terms", hubtest.ID, "", answer(401, "X-Error-Code", "GatedRepo"), fs.ErrPermission, 1},
 		{"your token has no access", hubtest.ID, "t", answer(403, "X-Error-Code", "GatedRepo"), fs.ErrPermission, 1},
 		{"does not accept your token", hubtest.ID, "t",

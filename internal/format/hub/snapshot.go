@@ -104,7 +104,7 @@ func (s *Snapshot) get(ctx context.Context, name string) error {
 // resolve learns the revision's commit, which the answer about any file names.
 // A mirror names it only for a file that exists.
 func (s *Snapshot) resolve(ctx context.Context) error {
-	names := []string{"config.json", "tokenizer.json"}
+	names := []string{"config.json", "tokenizer.json", "adapter_config.json"}
 	if s.id.Tag != "" {
 		s.list(ctx)
 		names = s.id.usualNames()

@@ -17,6 +17,7 @@ import (
 	"github.com/minigpt-go/minigpt/internal/base/atomicfile"
 	"github.com/minigpt-go/minigpt/internal/base/textfile"
 	"github.com/minigpt-go/minigpt/internal/format/gguf"
+	"github.com/minigpt-go/minigpt/internal/format/peft"
 	"github.com/minigpt-go/minigpt/internal/format/tokenizerfiles"
 )
 
@@ -26,6 +27,12 @@ const (
 )
 
 func Open(path string) (*Tokenizer, error) {
+	if peft.Is(path) && len(tokenizerfiles.Present(path)) == 0 {
+		var err error
+		if path, err = peft.BasePath(path); err != nil {
+			return nil, err
+		}
+	}
 	if gguf.Is(path) {
 		return OpenGGUF(path)
 	}

@@ -59,6 +59,15 @@ __global__ void add(u32 rows, u32 cols, u32 stride, const T* a, const T* b, u32 
 FOR_BOTH_TYPES(add)
 
 template <class T>
+__global__ void scale(u32 rows, u32 cols, float factor, const T* x, T* y) {
+  const Place at(rows, cols);
+  if (!at.count) return;
+  const auto in = loadEight(x, at.index, at.count);
+  storeEight(y, at.index, at.count, [&](int i) { return in[i] * factor; });
+}
+FOR_BOTH_TYPES(scale)
+
+template <class T>
 __global__ void dropout(u32 rows, u32 cols, const Call* call, u32 stream, float rate, const T* x, const T* residual, T* y) {
   const Place at(rows, cols);
   if (!at.count) return;

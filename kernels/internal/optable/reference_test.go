@@ -111,6 +111,8 @@ func (p *problem) referenceRow(row int) []float64 {
 			y[i] = v / (1 + math.Exp(-v)) * x[p.out+i]
 		case p.Kind == backend.Dropout:
 			y[i] = v * p.mask(p.call.FirstRow+p.padded(row), i)
+		case p.Kind == backend.Scale:
+			y[i] = v * float64(p.Multiplier)
 		case p.Kind == backend.Add:
 			y[i] = v + p.inputs[1].row(row)[i]
 		}
@@ -155,7 +157,7 @@ func (p *problem) linear(x []float64) (y []float64) {
 			}
 		} else {
 			for n := range w.rows {
-				part = append(part, dot(x, w.row(n)))
+				part = append(part, dot(x[p.FirstInput(i, w.cols):][:w.cols], w.row(n)))
 			}
 		}
 		if p.bias {

@@ -167,8 +167,8 @@ func (r *runner) runBackward(forward backend.Step) (gradients [][]float64) {
 		if backward.ByParams {
 			step.WeightGrads, step.BiasGrads = weightGrads, biasGrads
 		}
-		if r.residual && r.isNorm() {
-			step.Residual = r.activation(r.out, r.addend.values)
+		if r.residual && step.Kind != r.Kind && step.Kind.Definition().TakesResidual {
+			step.Residual = r.activation(r.inputs[0].cols, r.inputs[0].values)
 		}
 		steps = append(steps, step)
 	}
@@ -181,8 +181,8 @@ func (r *runner) runBackward(forward backend.Step) (gradients [][]float64) {
 	for _, t := range dx {
 		gradients = append(gradients, r.read(t, r.rows*t.Cols))
 	}
-	if steps[0].Residual.Present() {
-		addScaled(gradients[0], -1, r.addend.values)
+	if steps[len(steps)-1].Residual.Present() {
+		addScaled(gradients[0], -1, r.inputs[0].values)
 	}
 	for _, t := range slices.Concat(weightGrads, biasGrads) {
 		values := r.read(t, t.Len())

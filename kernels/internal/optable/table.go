@@ -42,6 +42,7 @@ func (c Case) String() string {
 	note(c.isRoPE() && 2*len(c.Frequencies) < c.HeadDim, "partial")
 	note(c.Rate > 0, "dropout")
 	note(c.Transposed, "transposed")
+	note(c.Grouped, "grouped")
 	note(c.Exact, "exact")
 	note(c.bias, "bias")
 	note(c.residual, "residual")
@@ -74,6 +75,7 @@ func rowCases(rows, width, variant int) []Case {
 		{Op: backend.Op{Kind: backend.GeGLU}, in: []int{2 * width}},
 		{Op: backend.Op{Kind: backend.Dropout, Rate: 0.3, Stream: 5}, in: one, residual: odd},
 		{Op: backend.Op{Kind: backend.Add}, in: []int{width, width}},
+		{Op: backend.Op{Kind: backend.Scale, Multiplier: 1.5}, in: one},
 		{Op: backend.Op{Kind: backend.GatherRows}, in: one},
 		{Op: backend.Op{Kind: backend.AdamW, Decayed: rows * width * 2 / 3, Groups: groups(rows * width)}, in: []int{width, width, width, width}},
 		{Op: backend.Op{Kind: backend.Muon, Momentum: 0.9, Multiplier: 3, Matrices: flatMatrices(rows, width)}, in: []int{width, width, width}},
@@ -144,6 +146,13 @@ func linearCases() []Case {
 					c.weights, c.out = append(c.weights, shape), c.out+n
 				}
 				cases = append(cases, c)
+				if rank := []int{16, 3, 8}[i%3]; !transposed && !typ.Quantised() && len(size.outputs) > 1 {
+					c.Grouped, c.in, c.weights = true, []int{rank * len(size.outputs)}, nil
+					for _, n := range size.outputs {
+						c.weights = append(c.weights, [2]int{n, rank})
+					}
+					cases = append(cases, c)
+				}
 			}
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io/fs"
 	"maps"
 	"math"
@@ -21,7 +22,9 @@ import (
 
 const (
 	peftPrefix = "base_model.model."
-	tokensKey  = "trainable_token_indices"
+	// baseMarkKey is in the metadata of the tensors, where PEFT lets it be.
+	baseMarkKey = "minigpt_base"
+	tokensKey   = "trainable_token_indices"
 	// tokenRows ends the name of the tensor whose rows, despite that name, replace those of the tokens.
 	tokenRows = ".token_adapter.trainable_tokens_delta"
 )
@@ -160,18 +163,36 @@ func (m *Model) loadAdapter(dir string, config *keyReader) error {
 		return err
 	}
 	unused := t.unused(nil)
-	switch {
-	case slices.ContainsFunc(unused, func(name string) bool {
+	foreign := slices.IndexFunc(unused, func(name string) bool {
 		return !strings.Contains(name, ".lora_") || strings.Contains(name, "embed") || strings.Contains(name, "lm_head")
-	}):
-		return fmt.Errorf("the adapter in %s holds %.100q, and only those of the linear layers before the head are supported; "+
-			"merge it in PEFT, with merge_and_unload, and use the saved model", dir, unused[0])
+	})
+	switch {
+	case foreign >= 0:
+		return fmt.Errorf("the adapter in %s holds %.100q, and only LoRA on the linear layers before the head is supported; "+
+			"merge it in PEFT, with merge_and_unload, and use the saved model", dir, unused[foreign])
 	case len(unused) > 0:
 		return t.misfit("that has no place for %.100q", unused[0])
 	case len(adapted) == 0:
 		return t.misfit("it adapts none of that model's layers")
 	}
+	if mark, marked := t.files[0].Metadata()[baseMarkKey]; marked && mark != m.baseMark() {
+		m.warnings = append(m.warnings, fmt.Sprintf("the adapter in %s was trained on other weights than its base %.200q has now; put those back, or train it again", dir, t.base))
+	}
 	return nil
+}
+
+// baseMark tells one training of a base from another by its gains, which are few and survive any choice of the weights' type.
+func (m *Model) baseMark() string {
+	sum := crc32.NewIEEE()
+	for _, p := range m.baseParams() {
+		if p.Role == graph.Gain {
+			values, rounded := make([]float32, p.Len()), make([]byte, 2*p.Len())
+			p.Widen(values)
+			dtype.BF16.Encode(rounded, values)
+			sum.Write(rounded)
+		}
+	}
+	return fmt.Sprintf("%08x", sum.Sum32())
 }
 
 // mustAdapt reports whether the config plainly lists a module. Where it has patterns or exceptions, the tensors decide.
@@ -294,7 +315,7 @@ func (m *Model) SaveAdapter(dir string) error {
 		}
 		config[tokensKey] = byTable
 	}
-	if err := m.writeWeights(filepath.Join(dir, peft.WeightsFile), tensors); err != nil {
+	if err := m.writeWeights(filepath.Join(dir, peft.WeightsFile), tensors, map[string]string{baseMarkKey: m.baseMark()}); err != nil {
 		return err
 	}
 	if err := m.encodeGeneration().write(filepath.Join(dir, generationFile)); err != nil {

@@ -52,7 +52,7 @@ func (m *Model) Save(dir string) error {
 		tensors = append(tensors, safetensors.Tensor{Name: p.Name, Type: typ, Shape: p.Shape, Data: zeros})
 	}
 
-	if err := m.writeWeights(filepath.Join(dir, weightsFile), tensors); err != nil {
+	if err := m.writeWeights(filepath.Join(dir, weightsFile), tensors, map[string]string{}); err != nil {
 		return err
 	}
 	if err := m.encodeGeneration().write(filepath.Join(dir, generationFile)); err != nil {
@@ -67,8 +67,9 @@ func (m *Model) Save(dir string) error {
 	return m.removeShards(dir)
 }
 
-func (m *Model) writeWeights(path string, tensors []safetensors.Tensor) error {
-	write := func(w io.Writer) error { return safetensors.Write(w, tensors, map[string]string{"format": "pt"}) }
+func (m *Model) writeWeights(path string, tensors []safetensors.Tensor, metadata map[string]string) error {
+	metadata["format"] = "pt"
+	write := func(w io.Writer) error { return safetensors.Write(w, tensors, metadata) }
 	err := atomicfile.Write(path, write)
 	if _, renaming := errors.AsType[*os.LinkError](err); !renaming || runtime.GOOS != "windows" {
 		return err

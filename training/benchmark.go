@@ -1,6 +1,7 @@
 package training
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"slices"
@@ -32,7 +33,7 @@ func Benchmark(ctx context.Context, device *kernels.Device, config Config, steps
 	if steps < 0 {
 		return Speed{}, badOption("the number of steps to time must be at least 0, not %d", steps)
 	}
-	if err := config.Validate(); err != nil {
+	if err := cmp.Or(config.Validate(), config.checkAdapter("")); err != nil {
 		return Speed{}, err
 	}
 	random := rand.New(rand.NewPCG(config.Seed, 0))
@@ -41,7 +42,7 @@ func Benchmark(ctx context.Context, device *kernels.Device, config Config, steps
 		tokens[i] = random.Int32N(int32(config.VocabularySize))
 	}
 	config.Steps = maxSteps // keeps the schedule defined however many are timed
-	if err := checkMemory(device, config.modelConfig()); err != nil {
+	if err := config.checkMemory(device, config.modelConfig()); err != nil {
 		return Speed{}, err
 	}
 	m, err := config.newModel(config.modelConfig())

@@ -30,7 +30,7 @@ func newCheckpointer(dir string, l *learner, policy savePolicy) *checkpointer {
 	const firstGuess = 32 * time.Nanosecond // for each parameter: 16 bytes at 500 MB/s
 	return &checkpointer{
 		savePolicy: policy, dir: dir, learner: l,
-		lastSave: time.Now(), saveTime: time.Duration(l.model.Config().Parameters()) * firstGuess,
+		lastSave: time.Now(), saveTime: time.Duration(l.parameters()) * firstGuess,
 	}
 }
 
@@ -91,7 +91,11 @@ func (c *checkpointer) saveModel() error {
 	}
 	swap()
 	defer swap()
-	err := c.learner.model.Save(c.dir)
+	save := c.learner.model.Save
+	if c.learner.config.adapts() {
+		save = c.learner.model.SaveAdapter
+	}
+	err := save(c.dir)
 	c.unsaved = err != nil
 	return err
 }

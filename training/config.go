@@ -71,6 +71,9 @@ type Config struct {
 	DecayShare float64 `json:"decay_share,omitzero"`
 	// Initialization is "normal", the default, or "zero_outputs", in which each layer starts by adding nothing.
 	Initialization string `json:"initialization,omitzero"`
+	// LoRARank, unless 0, makes a fine-tune train only an adapter of that rank, scaled by LoRAAlpha (default 32) over the rank.
+	LoRARank  int     `json:"lora_rank,omitzero"`
+	LoRAAlpha float64 `json:"lora_alpha,omitzero"`
 
 	// chosen is zero except while a config is being loaded, or waits for its Epochs to become Steps.
 	chosen chosenKeys
@@ -114,6 +117,7 @@ func (c Config) Validate() error {
 		{"accumulation", c.Accumulation, 1, c.BatchSize},
 		{"warmup_steps", c.WarmupSteps, 0, longestWarmup},
 		{"eval_every", c.EvalEvery, 0, maxSteps},
+		{"lora_rank", c.LoRARank, 0, 1024},
 	} {
 		if whole.value < whole.least || whole.value > whole.most {
 			return badOption("%s must be from %d to %d, not %d", whole.key, whole.least, whole.most, whole.value)
@@ -141,11 +145,15 @@ func (c Config) Validate() error {
 		{"embedding_rate_factor", c.EmbeddingRateFactor, positive(c.EmbeddingRateFactor), "finite and above 0"},
 		{"muon_momentum", c.MuonMomentum, positive(c.MuonMomentum) && share(c.MuonMomentum), "above 0 and less than 1"},
 		{"adam_epsilon", c.AdamEpsilon, positive(c.AdamEpsilon), "finite and above 0"},
+		{"lora_alpha", c.LoRAAlpha, c.LoRAAlpha >= 1e-6 && c.LoRAAlpha <= 1e6, "from 1e-6 to 1e6"},
 		{"decay_share", c.DecayShare, c.DecayShare > 0 && c.DecayShare <= 1, "above 0 and at most 1"},
 	} {
 		if !number.ok {
 			return badOption("%s must be %s, not %v", number.key, number.rule, number.value)
 		}
+	}
+	if !c.adapts() && c.LoRAAlpha != defaultLoRAAlpha {
+		return badOption("lora_alpha is for an adapter; add --lora, or leave that key out")
 	}
 	if c.BatchSize%c.Accumulation != 0 {
 		return badOption("accumulation (%d) must divide batch_size (%d)", c.Accumulation, c.BatchSize)

@@ -10,7 +10,7 @@ import (
 )
 
 func TestPresets(t *testing.T) {
-	if got := strings.Join(Presets(), " "); got != "base chat finetune gpt2-124m nanogpt-cpu nanogpt-gpu quick small tiny" {
+	if got := strings.Join(Presets(), " "); got != "base chat finetune gpt2-124m lora nanogpt-cpu nanogpt-gpu quick small tiny" {
 		t.Errorf("the presets are %s", got)
 	}
 	for _, name := range Presets() {

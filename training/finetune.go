@@ -8,31 +8,40 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/minigpt-go/minigpt/internal/format/gguf"
 	"github.com/minigpt-go/minigpt/internal/format/hub"
+	"github.com/minigpt-go/minigpt/internal/format/peft"
 	"github.com/minigpt-go/minigpt/model"
 )
 
 const fineTunePreset = "finetune"
 
 // isShapeless reports whether a preset takes its shape from a model.
-func isShapeless(preset string) bool { return preset == fineTunePreset || preset == "chat" }
+func isShapeless(preset string) bool {
+	return preset == fineTunePreset || preset == "chat" || preset == loraPreset
+}
 
 // LoadFineTuneConfig is [LoadConfig] for a run that starts from the model in the
 // folder dir. The shape is that model's, and the default preset is finetune.
 // ContextLength is the training window, which may be less than the model's context.
 func LoadFineTuneConfig(dir, source string, settings ...string) (Config, error) {
+	return loadForModel(dir, source, fineTunePreset, settings)
+}
+
+func loadForModel(dir, source, fallback string, settings []string) (Config, error) {
 	m, err := model.Open(dir, model.Options{})
 	if err != nil {
 		return Config{}, err
 	}
 	defer m.Close()
 	shape := m.Config()
-	config, err := loadLayers(cmp.Or(source, fineTunePreset), fineTunePreset, func(name string) (Config, error) {
+	config, err := loadLayers(cmp.Or(source, fallback), fallback, func(name string) (Config, error) {
 		preset, err := loadPreset(name)
 		if isShapeless(name) {
 			preset = preset.withShapeOf(shape)
 			preset.ContextLength = min(preset.ContextLength, shape.ContextLength)
+		}
+		if err == nil && (fallback == loraPreset || preset.adapts()) {
+			return preset.withAdapterOf(m)
 		}
 		return preset, err
 	})
@@ -58,6 +67,9 @@ func CheckFineTune(dir string, overwrite bool, source string, settings ...string
 	if err == nil {
 		config, err = config.withUnchecked(settings)
 	}
+	if config.LoRAAlpha != 0 { // the rank may be that of the preset lora, or of an adapter
+		config.LoRARank = cmp.Or(config.LoRARank, 1)
+	}
 	if err == nil { // any shape will do
 		err = config.withShapeOf(model.Config{Architecture: model.Llama, VocabularySize: leastVocabulary, Width: 2, Layers: 1, Heads: 1}).Validate()
 	}
@@ -65,14 +77,6 @@ func CheckFineTune(dir string, overwrite bool, source string, settings ...string
 		err = checkFolder(dir, overwrite)
 	}
 	return err
-}
-
-// trainable widens the weights of a GGUF file as they are read.
-func trainable(path string) (options model.Options) {
-	if gguf.Is(path) {
-		options.Weights = "f32"
-	}
-	return options
 }
 
 // plannedShape is a fine-tune's from its model, since a Config does not say how wide a head is.
@@ -112,6 +116,11 @@ func checkApart(dir, source string) error {
 	out, err := os.Stat(filepath.Clean(dir))
 	if source == "" || err != nil {
 		return nil //nolint:nilerr // a folder that is not there holds nothing of the model
+	}
+	if base, err := peft.BasePath(source); err == nil && peft.Is(source) {
+		if err := checkApart(dir, base); err != nil {
+			return err
+		}
 	}
 	folders := []string{filepath.Clean(source)}
 	entries, _ := os.ReadDir(source) // opening the model reports a folder that cannot be read

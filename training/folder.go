@@ -11,6 +11,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/minigpt-go/minigpt/internal/base/atomicfile"
+	"github.com/minigpt-go/minigpt/internal/format/peft"
 	"github.com/minigpt-go/minigpt/internal/format/tokenizerfiles"
 )
 
@@ -26,7 +27,7 @@ const (
 // runFiles are all that a run writes, in an order of removal that never leaves
 // something that opens without its other parts.
 var runFiles = []string{
-	stateFile, weightsFile, "config.json", "generation_config.json", tokenizerFile, tokenizerfiles.Config,
+	stateFile, peft.ConfigFile, peft.WeightsFile, weightsFile, "config.json", "generation_config.json", tokenizerFile, tokenizerfiles.Config,
 	metricsFile, plotFile,
 }
 
@@ -34,6 +35,8 @@ func holds(dir, name string) bool {
 	_, err := os.Lstat(filepath.Join(dir, name))
 	return err == nil
 }
+
+func holdsWeights(dir string) bool { return holds(dir, weightsFile) || holds(dir, peft.WeightsFile) }
 
 // isRunFile keeps runs that lie inside a folder of data from becoming data.
 func isRunFile(path string) bool {
@@ -57,7 +60,7 @@ func checkFolder(dir string, overwrite bool) error {
 	switch {
 	case clash < 0:
 		return nil
-	case !holds(dir, stateFile) && !holds(dir, weightsFile) && !holds(dir, lockFile):
+	case !holds(dir, stateFile) && !holdsWeights(dir) && !holds(dir, lockFile):
 		return fmt.Errorf("%s is not a run's folder, and a run would replace its %s; choose another --out", dir, replaced[clash])
 	case overwrite:
 		return nil

@@ -3,6 +3,7 @@ package training
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/base/hostmemory"
@@ -24,15 +25,18 @@ type learner struct {
 	config  Config
 	restart restart
 	model   *model.Model
-	params  []*graph.Param
+	params  []*graph.Param // those that are trained
 	trainer *engine.Trainer
 	loader  *loader
 	reducer backend.Reducer // nil for a process on its own
 }
 
 // checkMemory refuses a model before any of it is allocated. The engine, which
-// knows the activations, checks again.
-func checkMemory(device *kernels.Device, config model.Config) error {
+// knows the activations, checks again, and it alone checks an adapter.
+func (c Config) checkMemory(device *kernels.Device, config model.Config) error {
+	if c.adapts() {
+		return nil
+	}
 	const weights, gradients, moments, bestWeights = 4, 4, 8, 4 // bytes a parameter
 	check := func(place string, perParameter, available int64) error {
 		needed := perParameter * config.Parameters()
@@ -62,7 +66,11 @@ func newLearner(job *ranks.Job, device *kernels.Device, config Config, m *model.
 	if config.Float32 {
 		options.Precision = dtype.F32
 	}
-	l := &learner{config: config, model: m, params: network.Params, loader: newLoader(job, config, rows, length)}
+	l := &learner{config: config, model: m, loader: newLoader(job, config, rows, length)}
+	l.params = slices.DeleteFunc(slices.Clone(network.Params), func(p *graph.Param) bool { return p.Frozen })
+	if _, onHost := backend.Of(device).(backend.Host); onHost && config.adapts() {
+		l.loader.shape.Sequences = min(l.loader.shape.Sequences, max(1, loraPassTokens/length))
+	}
 	var err error
 	if l.reducer, err = job.Reducer(backend.Of(device)); err == nil {
 		options.Reducer = l.reducer
@@ -76,6 +84,13 @@ func newLearner(job *ranks.Job, device *kernels.Device, config Config, m *model.
 }
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }
+
+func (l *learner) parameters() (count int64) {
+	for _, p := range l.params {
+		count += int64(p.Len())
+	}
+	return count
+}
 
 func (l *learner) update(step int) backend.Update {
 	c := l.config.explicit()

@@ -19,7 +19,7 @@ func notFinite(what string, step int) error {
 // explainDivergence says what the folder is left with.
 func explainDivergence(err error, dir string) error {
 	outcome := "and kept its last good checkpoint"
-	if !holds(dir, weightsFile) {
+	if !holdsWeights(dir) {
 		outcome = "before it had saved a model"
 	}
 	return fmt.Errorf("%w, so the run stopped %s; start again with a lower learning_rate", err, outcome)

@@ -18,7 +18,8 @@ type Options struct {
 	// FirstChatConfig, unless zero, replaces Config if Init has no chat template and the data is conversations.
 	FirstChatConfig Config
 	// Init is the folder of a model to fine-tune, with a Config from
-	// [LoadFineTuneConfig]; empty means a new model. [Resume] never reads it.
+	// [LoadFineTuneConfig] or [LoadLoRAConfig]; empty means a new model. [Resume] never reads it,
+	// though it opens the base that a run's adapter names.
 	Init string
 	// Tokenizer is the folder of a vocabulary for a new model to use, with a Config from
 	// [LoadConfigForTokenizer]; empty means to learn one. [Resume] never reads it.
@@ -71,8 +72,9 @@ type Start struct {
 	// Init is the folder that a fine-tune's model came from.
 	Init string
 	// Step is the number of steps already taken.
-	Step       int
-	Parameters int64
+	Step int
+	// TrainedParameters are an adapter's, or else all the Parameters.
+	Parameters, TrainedParameters int64
 	// VocabularySize is less than the config's if the text had too few pairs to merge.
 	VocabularySize int
 	// Files were read; SkippedFiles are the binary ones met in folders.

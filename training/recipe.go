@@ -24,6 +24,7 @@ func (c Config) explicit() Config {
 	c.Optimizer, c.Schedule, c.Initialization = cmp.Or(c.Optimizer, adamW), cmp.Or(c.Schedule, cosine), cmp.Or(c.Initialization, normal)
 	c.MuonRateFactor, c.EmbeddingRateFactor = cmp.Or(c.MuonRateFactor, 5), cmp.Or(c.EmbeddingRateFactor, 1)
 	c.MuonMomentum, c.AdamEpsilon, c.DecayShare = cmp.Or(c.MuonMomentum, 0.95), cmp.Or(c.AdamEpsilon, 1e-8), cmp.Or(c.DecayShare, 0.6)
+	c.LoRAAlpha = cmp.Or(c.LoRAAlpha, defaultLoRAAlpha)
 	return c
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/minigpt-go/minigpt/internal/format/peft"
 	"github.com/minigpt-go/minigpt/internal/text/bpe"
 	"github.com/minigpt-go/minigpt/kernels"
 	"github.com/minigpt-go/minigpt/tokenizer"
@@ -164,6 +165,10 @@ func reopenRun(ctx context.Context, device *kernels.Device, options Options, sav
 	if saved.TokenHash = cmp.Or(saved.TokenHash, r.TokenHash); r.TokenHash != saved.TokenHash {
 		r.close()
 		return nil, Start{}, fmt.Errorf("the %s or the chat template in %s has changed since the run began; put it back, or start a new run", tokenizerFile, options.Dir)
+	}
+	if r.FrozenHash != saved.FrozenHash {
+		r.close()
+		return nil, Start{}, fmt.Errorf("the base model that the %s in %s names has changed since the run began; put it back, or start a new run", peft.ConfigFile, options.Dir)
 	}
 	saved.Data, saved.ValidationPaths, saved.Files, saved.rows = r.Data, r.ValidationPaths, r.Files, options.saved.rows
 	r.state, r.learner.restart, start.Step = saved, saved.Restart, saved.Step

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/minigpt-go/minigpt/internal/base/atomicfile"
 	"github.com/minigpt-go/minigpt/internal/format/safetensors"
 	"github.com/minigpt-go/minigpt/kernels"
+	"github.com/minigpt-go/minigpt/model"
 	"github.com/minigpt-go/minigpt/tokenizer"
 )
 
@@ -187,12 +189,17 @@ func killWhileSaving(t *testing.T, dir string, delay time.Duration) bool {
 }
 
 func TestKillDuringASave(t *testing.T) {
-	t.Run("adamw", func(t *testing.T) { testKillDuringASave(t, nil) })
-	t.Run("muon", func(t *testing.T) { testKillDuringASave(t, muonRecipe) })
+	settings := []string{"steps=150", "eval_every=2", "batch_size=2", "dropout=0.1"}
+	t.Run("adamw", func(t *testing.T) { testKillDuringASave(t, toyRun(t, settings...)) })
+	t.Run("muon", func(t *testing.T) { testKillDuringASave(t, toyRun(t, slices.Concat(muonRecipe, settings)...)) })
+	t.Run("lora", func(t *testing.T) {
+		options := toyLoRA(t, toyOriginal(t, model.Llama), append(settings, "context_length=8")...)
+		options.Data = toyRun(t).Data
+		testKillDuringASave(t, options)
+	})
 }
 
-func testKillDuringASave(t *testing.T, settings []string) {
-	options := toyRun(t, append(settings, "steps=150", "eval_every=2", "batch_size=2", "dropout=0.1")...)
+func testKillDuringASave(t *testing.T, options Options) {
 	want := unbroken(t, options)
 	stopAt(t, 1, Train, options)
 	caught := 0

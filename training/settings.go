@@ -127,6 +127,7 @@ var synonyms = [][2]string{
 	{"max_iters", "steps"}, {"num_train_epochs", "epochs"}, {"batch", "batch_size"}, {"gradient_accumulation_steps", "accumulation"},
 	{"lr", "learning_rate"}, {"min_lr", "decay_to"}, {"warmup", "warmup_steps"}, {"grad_clip", "clip_norm"},
 	{"eval_interval", "eval_every"}, {"optim", "optimizer"}, {"optimiser", "optimizer"}, {"lr_scheduler_type", "schedule"},
+	{"r", "lora_rank"}, {"rank", "lora_rank"}, {"lora_r", "lora_rank"}, {"alpha", "lora_alpha"},
 }
 
 func nearestKey(unknown string) string {

@@ -28,7 +28,7 @@ func newShape(options Options, tok *tokenizer.Tokenizer) model.Config {
 func firstModel(ctx context.Context, device *kernels.Device, options Options, t texts, tok *tokenizer.Tokenizer, modelDir string) (m *model.Model, data dataset, err error) {
 	shape := newShape(options, tok)
 	if options.Init != "" {
-		if m, err = model.Open(modelDir, trainable(modelDir)); err != nil {
+		if m, err = openOriginal(modelDir, options, tok); err != nil {
 			return nil, dataset{}, err
 		}
 		options.audience().warn(m.Warnings()...)
@@ -37,7 +37,7 @@ func firstModel(ctx context.Context, device *kernels.Device, options Options, t 
 		}
 		shape = m.Config()
 	}
-	if err = cmp.Or(err, checkMemory(device, shape)); err == nil {
+	if err = cmp.Or(err, options.Config.checkMemory(device, shape)); err == nil {
 		data, err = newDataset(ctx, tok, shape, t, options)
 	}
 	if err = cmp.Or(err, data.checkVocabulary(shape.VocabularySize)); err == nil && m == nil {
@@ -85,7 +85,7 @@ func newRun(ctx context.Context, device *kernels.Device, options Options, t text
 	}
 	shape, job := m.Config(), options.job()
 	s, err := firstState(options, t, data, shape)
-	if err == nil {
+	if s.FrozenHash = frozenHash(m); err == nil {
 		err = agreeOnInputs(job, s, m)
 	}
 	if err != nil {
@@ -103,7 +103,7 @@ func newRun(ctx context.Context, device *kernels.Device, options Options, t text
 		checkpoints: newCheckpointer(options.Dir, l, *cmp.Or(options.saves, &defaultSavePolicy)),
 	}
 	start := Start{
-		Config: s.Config, Init: options.Init, Parameters: shape.Parameters(), VocabularySize: shape.VocabularySize,
+		Config: s.Config, Init: options.Init, Parameters: shape.Parameters(), TrainedParameters: l.parameters(), VocabularySize: shape.VocabularySize,
 		Files: t.training.Files, SkippedFiles: t.training.Skipped, Bytes: t.training.Bytes,
 		TrainingTokens: data.trainingTokens, HeldOutTokens: data.heldOut.targets, SequenceLength: data.length,
 		TrainingConversations: data.trainingConversations, HeldOutConversations: data.heldOut.conversations,

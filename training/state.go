@@ -29,6 +29,8 @@ type state struct {
 	// Init is where a fine-tune's model came from, and Initial its score there.
 	Init    string `json:"init,omitzero"`
 	Initial Score  `json:"initial,omitzero"`
+	// FrozenHash is that of an adapter's base, which the folder does not hold.
+	FrozenHash string `json:"frozen_hash,omitzero"`
 	// Tokenizer is where a borrowed vocabulary came from.
 	Tokenizer string `json:"tokenizer,omitzero"`
 	// TextHash and TokenHash reveal changed data and a changed tokenizer. They depend

@@ -38,7 +38,10 @@ func Train(ctx context.Context, device *kernels.Device, options Options) (Result
 	if options.Init != "" && len(options.Data.Paths) == 0 {
 		return Result{}, badOption("there is nothing to fine-tune on; name some text or conversations with --data")
 	}
-	if err := checkMemory(device, plannedShape(options)); err != nil {
+	if err := config.checkAdapter(options.Init); err != nil {
+		return Result{}, err
+	}
+	if err := config.checkMemory(device, plannedShape(options)); err != nil {
 		return Result{}, err
 	}
 	if err := agreeOnPlan(job, device, runSpec{Config: config}); err != nil {
@@ -123,7 +126,7 @@ func (r *run) replaceFolder(overwrite bool) error {
 }
 
 // saveStart makes the folder one that can be resumed. A fine-tune copies its model
-// there, so that it no longer depends on the original.
+// there, so that it no longer depends on the original, unless it trains an adapter.
 func (r *run) saveStart() error {
 	if r.Init == "" {
 		return r.write(r.dir, nil)

@@ -19,6 +19,7 @@ import (
 	"github.com/minigpt-go/minigpt/internal/compute/graph"
 	"github.com/minigpt-go/minigpt/internal/format/gguf"
 	"github.com/minigpt-go/minigpt/internal/format/hub"
+	"github.com/minigpt-go/minigpt/internal/format/peft"
 	"github.com/minigpt-go/minigpt/internal/format/tokenizerfiles"
 	"github.com/minigpt-go/minigpt/internal/text/bpe"
 	"github.com/minigpt-go/minigpt/model"
@@ -38,7 +39,8 @@ func newExportCommand(s *streams) *cobra.Command {
 		Use:   "export --out FILE.gguf|DIR",
 		Short: "Write a model as GGUF, for llama.cpp and Ollama, or as a Hugging Face folder",
 		Example: `  minigpt export -m runs/book --out book.gguf --weights int8
-  minigpt export -m model.gguf --out folder`,
+  minigpt export -m model.gguf --out folder
+  minigpt export -m runs/adapter --out merged   # an adapter is merged into its base`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return runExport(cmd.Context(), s, &o) },
 	}
@@ -84,9 +86,12 @@ func (o *exportOptions) checkOut(source string) error {
 	}
 	entries, _ := os.ReadDir(o.out)
 	isRun := slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == "resume.state" || e.Name() == "metrics.jsonl" })
+	base, noBase := peft.BasePath(source)
 	switch {
 	case source != "" && shareAFile(o.out, source):
 		return usageErrorf("%s holds the model to export; choose another --out", o.out)
+	case source != "" && noBase == nil && shareAFile(o.out, base):
+		return usageErrorf("%s holds the adapter's base model; choose another --out", o.out)
 	case info.IsDir() == o.toGGUF():
 		return fmt.Errorf("%s is in the way, since GGUF is a file and any other export a folder; choose another --out", o.out)
 	case isRun:

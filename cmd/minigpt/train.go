@@ -14,7 +14,9 @@ import (
 
 	"github.com/minigpt-go/minigpt/internal/base/human"
 	"github.com/minigpt-go/minigpt/internal/compute/ranks"
+	"github.com/minigpt-go/minigpt/internal/format/peft"
 	"github.com/minigpt-go/minigpt/internal/text/corpus"
+	"github.com/minigpt-go/minigpt/model"
 	"github.com/minigpt-go/minigpt/training"
 )
 
@@ -52,6 +54,7 @@ func newTrainCommand(s *streams) *cobra.Command {
   minigpt train --data notes/ --set layers=6 --set dropout=0.1 --steps 5000
   minigpt train --data shards/ --config gpt2-124m --tokenizer openai-community/gpt2
   minigpt train --init HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl
+  minigpt train --init HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --lora
   minigpt train --resume --out runs/book
   minigpt train --resume --out runs/book --steps 6000   # lengthen it, finished or not`,
 		Args: noDataArguments,
@@ -72,6 +75,7 @@ func newTrainCommand(s *streams) *cobra.Command {
 	o.config.registerShortcut(cmd, "seed", "draw the weights, the batches and dropout from seed `N` (default: the config's)")
 	o.device.register(cmd)
 	cmd.Flags().Func("init", "fine-tune `MODEL`, a folder or a Hugging Face id, on text or conversations", setModelName(&o.init))
+	cmd.Flags().BoolVar(&o.config.lora, "lora", false, "with --init, train only a small adapter, which needs far less memory")
 	cmd.Flags().Func("tokenizer", "use the vocabulary of `MODEL`, a folder or a Hugging Face id (default: learn one)", setModelName(&o.tokenizer))
 	cmd.Flags().StringVar(&o.out, "out", "", "the run's folder (default: a new one under ./runs)")
 	cmd.Flags().BoolVar(&o.resume, "resume", false, "continue the run in --out")
@@ -170,7 +174,9 @@ func (o *trainOptions) plan(ctx context.Context, s *streams) (options training.O
 	case o.init != "" && o.tokenizer != "":
 		return options, false, usageErrorf("a model to fine-tune has its own tokenizer; give --init or --tokenizer, not both")
 	case o.resume:
-		return o.planResume(s)
+		return o.planResume(ctx, s)
+	case o.config.lora && o.init == "":
+		return options, false, usageErrorf("--lora needs --init, the model to adapt")
 	case o.tokenizer != "":
 		options, err = o.planWithTokenizer(ctx, s)
 		return options, len(o.data.Paths) == 0, err
@@ -200,6 +206,7 @@ func (o *trainOptions) checkBeforeDownload(name, source string, settings []strin
 }
 
 func (o *trainOptions) planFineTune(ctx context.Context, s *streams) (options training.Options, err error) {
+	o.config.lora = o.config.lora || o.config.sets("lora_rank")
 	if err := o.checkBeforeDownload(o.init, o.config.source, o.config.settings()); err != nil {
 		return options, err
 	}
@@ -209,7 +216,9 @@ func (o *trainOptions) planFineTune(ctx context.Context, s *streams) (options tr
 	// A model this narrow was hardly trained, and the gentle default would teach it nothing.
 	const widestUntaught = 512
 	if err == nil && o.config.source == "" && options.Config.Width <= widestUntaught {
-		options.FirstChatConfig, _ = training.LoadFineTuneConfig(options.Init, "chat", o.config.settings()...) // or the settings suit only the default
+		chat := o.config
+		chat.source = "chat"
+		options.FirstChatConfig, _ = chat.loadFor(options.Init) // or the settings suit only the default
 	}
 	return options, err
 }
@@ -227,7 +236,7 @@ func (o *trainOptions) planWithTokenizer(ctx context.Context, s *streams) (optio
 	return options, err
 }
 
-func (o *trainOptions) planResume(s *streams) (options training.Options, fromGoSource bool, err error) {
+func (o *trainOptions) planResume(ctx context.Context, s *streams) (options training.Options, fromGoSource bool, err error) {
 	switch {
 	case o.overwrite:
 		return options, false, usageErrorf("--resume continues a run and --overwrite replaces it; give one of them")
@@ -243,7 +252,16 @@ func (o *trainOptions) planResume(s *streams) (options training.Options, fromGoS
 	if o.tokenizer != "" && saved.Tokenizer != "" {
 		s.notef("--tokenizer is not read on resuming: this run has its own copy of %s.", human.EscapeLine(saved.Tokenizer))
 	}
-	if o.init != "" && saved.Init != "" {
+	adapts := saved.Config.LoRARank > 0
+	if o.config.lora && !adapts {
+		return options, false, usageErrorf("the run in %s did not begin with --lora; resume it without that, or start a new one", o.out)
+	}
+	if err := downloadBase(ctx, s, o.out, model.FetchOptions{}); err != nil {
+		return options, false, err
+	}
+	if o.config.lora = adapts; o.init != "" && adapts {
+		s.notef("--init is not read on resuming: the run's %s names its base.", peft.ConfigFile)
+	} else if o.init != "" && saved.Init != "" {
 		s.notef("--init is not read on resuming: this run has its own copy of %s.", human.EscapeLine(saved.Init))
 	}
 	switch {

@@ -17,10 +17,11 @@ type configFlags struct {
 	source    string
 	set       []string
 	shortcuts []string
+	lora      bool
 }
 
 func (f *configFlags) register(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&f.source, "config", "", "a YAML file, or a preset: "+strings.Join(training.Presets(), ", ")+" (default: quick, and tiny under a file; with train --init, finetune)")
+	cmd.Flags().StringVar(&f.source, "config", "", "a YAML file, or a preset: "+strings.Join(training.Presets(), ", ")+" (default: quick, and tiny under a file; with train --init, finetune or lora)")
 	cmd.Flags().StringArrayVar(&f.set, "set", nil, "override a config key, as `KEY=VALUE` (repeatable)")
 	f.registerShortcut(cmd, "batch-size", "take `N` sequences in a step (default: the config's)")
 }
@@ -48,6 +49,9 @@ func (f *configFlags) load() (training.Config, error) {
 
 // loadFor is load for fine-tuning the model in dir.
 func (f *configFlags) loadFor(dir string) (training.Config, error) {
+	if f.lora {
+		return training.LoadLoRAConfig(dir, f.source, f.settings()...)
+	}
 	return training.LoadFineTuneConfig(dir, f.source, f.settings()...)
 }
 

@@ -62,6 +62,9 @@ func (r *trainReporter) start(start training.Start) {
 	}
 	r.s.notef("Model: %s, %s parameters, vocabulary %s, %s %s", c.Architecture,
 		human.Count(start.Parameters), human.Count(start.VocabularySize), span, human.Count(c.ContextLength))
+	if c.LoRARank > 0 {
+		r.s.notef("LoRA:  rank %d, %s parameters to train", c.LoRARank, human.Count(start.TrainedParameters))
+	}
 	devices := r.device.String()
 	if r.ranks > 1 {
 		devices = fmt.Sprintf("%d ranks like %s", r.ranks, devices)

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"runtime/debug"
 	"strings"
 
 	"github.com/minigpt-go/minigpt/inference"
@@ -13,6 +14,7 @@ import (
 
 // printSample shows what the saved model writes, and how to get more.
 func printSample(ctx context.Context, s *streams, device *kernels.Device, dir string, seed uint64, fromGoSource bool) error {
+	debug.FreeOSMemory() // or the sample's memory would come on top of the trainer's
 	m, err := (&modelFlags{name: dir}).open(ctx, s)
 	if err != nil {
 		return err

@@ -123,7 +123,11 @@ func TestDrawingOnTheDeviceEqualsDrawingOnTheHost(t *testing.T) {
 }
 
 // losses trains on the devices in turn, each for an equal share of the steps.
-func losses(t *testing.T, config training.Config, devices ...*kernels.Device) (all []float64) {
+func losses(t *testing.T, config training.Config, devices ...*kernels.Device) []float64 {
+	return lossesFrom(t, "", config, devices...)
+}
+
+func lossesFrom(t *testing.T, original string, config training.Config, devices ...*kernels.Device) (all []float64) {
 	var text strings.Builder
 	for i := range 3000 {
 		fmt.Fprintf(&text, "%d and one is %d. ", i*7919%1000, i*7919%1000+1)
@@ -135,13 +139,16 @@ func losses(t *testing.T, config training.Config, devices ...*kernels.Device) (a
 	for i, device := range devices {
 		ctx, stop := context.WithCancel(t.Context())
 		options := training.Options{Dir: dir, OnProgress: func(p training.Progress) {
+			if p.Step == 0 {
+				return
+			}
 			if all = append(all[:p.Step-1], p.Loss); i+1 < len(devices) && p.Step == (i+1)*config.Steps/len(devices) {
 				stop()
 			}
 		}}
 		var err error
 		if i == 0 {
-			options.Config, options.Data = config, training.Data{Paths: []string{path}}
+			options.Init, options.Config, options.Data = original, config, training.Data{Paths: []string{path}}
 			_, err = training.Train(ctx, device, options)
 		} else {
 			_, err = training.Resume(ctx, device, options)
@@ -179,6 +186,33 @@ func TestRunsFollowOneCurveAcrossDevicesAndResumes(t *testing.T) {
 				}
 			}
 		}
+	}
+}
+
+func TestLoRAFollowsTheCPUsCurve(t *testing.T) {
+	if testing.Short() {
+		t.Skip("whole runs are too slow under compute-sanitizer, and add no kernel")
+	}
+	gpu, cpu := open(t, "cuda"), open(t, "cpu")
+	for _, architecture := range []model.Architecture{model.GPT2, model.Llama, model.Gemma3, model.GPTNeoX} {
+		t.Run(string(architecture), func(t *testing.T) {
+			base := t.TempDir()
+			if err := errors.Join(randomModel(t, architecture, "bf16").Save(base), byteTokenizer(t).Save(base)); err != nil {
+				t.Fatal(err)
+			}
+			config := must(training.LoadLoRAConfig(base, "", "context_length=64", "steps=10", "learning_rate=2e-3"))
+			want := lossesFrom(t, base, config, cpu)
+			if len(want) != config.Steps || want[len(want)-1] > want[0]-1 {
+				t.Fatalf("it did not learn on the CPU: %.3f", want)
+			}
+			for float32, tolerance := range map[bool]float64{true: 5e-3, false: 0.15} {
+				config.Float32 = float32
+				got := lossesFrom(t, base, config, gpu, gpu)
+				if !slices.EqualFunc(got, want, func(a, b float64) bool { return math.Abs(a-b) <= tolerance }) {
+					t.Errorf("float32 %v: got %.4f, want %.4f", float32, got, want)
+				}
+			}
+		})
 	}
 }
 

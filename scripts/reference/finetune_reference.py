@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from model_logits import open_model
+from transformers import AutoTokenizer
 
 
 def main() -> None:
     folder, data = sys.argv[1:]
-    model, report = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
-    if problems := {kind: names for kind, names in report.items() if names}:
-        sys.exit(f"{folder} does not open cleanly: {problems}")
+    model = open_model(folder)
     tokenizer: Any = AutoTokenizer.from_pretrained(folder)
 
     def render(messages: list[Any], prompt: bool) -> list[int]:

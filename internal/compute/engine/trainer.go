@@ -79,7 +79,7 @@ func NewTrainer(b backend.Backend, network *graph.Network, shape BatchShape, opt
 	backward, forward := t.plan(network, training), t.plan(network, shape.options(graph.Score))
 	arenaBytes := max(backward.ArenaBytes, forward.ArenaBytes)
 	layout := newLayout(trained)
-	t.requireMemory(arenaBytes+int(slotCount)*4*layout.total+t.precision.Size()*newLayout(frozen).total, "training",
+	t.requireMemory(arenaBytes+int(slotCount)*4*layout.total+t.storedBytes(frozen), "training",
 		"use more accumulation steps, a smaller batch or a smaller model")
 	if t.err != nil {
 		return nil, t.err

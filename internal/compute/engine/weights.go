@@ -85,6 +85,19 @@ func (r *resources) storedWeights(params []*graph.Param) map[*graph.Param]backen
 	return tensors
 }
 
+// storedBytes is about what storedWeights holds.
+func (r *resources) storedBytes(params []*graph.Param) (bytes int) {
+	_, onHost := r.backend.(backend.Host)
+	for _, p := range params {
+		if onHost || r.precision == dtype.BF16 && p.Type.Quantised() {
+			bytes += len(p.Data)
+		} else {
+			bytes += p.Len() * r.precision.Size()
+		}
+	}
+	return bytes
+}
+
 // refuseConversion keeps a type that was chosen for its speed from being widened again.
 func (r *resources) refuseConversion(params []*graph.Param, user string) {
 	for _, p := range params {

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/minigpt-go/minigpt/internal/format/peft"
 	"github.com/minigpt-go/minigpt/training/internal/plot"
 )
 
@@ -44,7 +45,7 @@ func holdsFile(dir, name string) bool {
 
 // Summarize reads no weights and takes no lock, so it is quick and safe while the run goes on.
 func Summarize(dir string) (Summary, error) {
-	summary := Summary{Dir: dir, Status: "unreadable", Adapter: holdsFile(dir, "adapter_config.json")}
+	summary := Summary{Dir: dir, Status: "unreadable", Adapter: holdsFile(dir, peft.ConfigFile)}
 	if !holdsFile(dir, stateFile) {
 		summary.Problem = "it has no " + stateFile
 		if summary.takeMetrics(); summary.BestStep == 0 && !holds(dir, lockFile) {
@@ -63,7 +64,7 @@ func Summarize(dir string) (Summary, error) {
 	summary.Config, summary.Data, summary.Init = s.Config.explicit(), s.Data.Paths, s.Init
 	if s.finished() {
 		summary.Status = "finished"
-		if !holdsFile(dir, weightsFile) && !holdsFile(dir, "adapter_model.safetensors") {
+		if !holdsFile(dir, weightsFile) && !holdsFile(dir, peft.WeightsFile) {
 			summary.Problem = "its weights are missing"
 		}
 	}

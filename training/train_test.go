@@ -243,8 +243,8 @@ func TestOverwrite(t *testing.T) {
 	must(Train(t.Context(), cpu(t, 1), options))
 	must(Train(t.Context(), cpu(t, 1), fresh))
 	want := snapshot(fresh.Dir)
-	if len(want) != len(runFiles)+1 {
-		t.Errorf("a run writes %d files, and runFiles lists %d beside the lock", len(want), len(runFiles))
+	if len(want) != len(runFiles)-1 {
+		t.Errorf("a run writes %d files, and runFiles lists %d, with an adapter's two and without the lock", len(want), len(runFiles))
 	}
 	want["notes.txt"] = []byte("mine")
 	wantSameFiles(t, snapshot(options.Dir), want)

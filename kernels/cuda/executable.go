@@ -28,9 +28,9 @@ type executable struct {
 	pages, windowPages *pageStore
 	maxRows, maxLogits int
 
-	scratch     *sharedBuffer
-	frequencies map[*float32]*buffer
-	graphs      map[calldata.Shape]*driver.Graph // nil for a shape met once
+	scratch   *sharedBuffer
+	constants map[any]*buffer
+	graphs    map[calldata.Shape]*driver.Graph // nil for a shape met once
 
 	staging
 	answers answers
@@ -39,7 +39,7 @@ type executable struct {
 func (d *device) Compile(program *backend.Program) (backend.Executable, error) {
 	e := &executable{
 		device: d, steps: slices.Clone(program.Steps), maxRows: math.MaxInt, maxLogits: math.MaxInt,
-		frequencies: map[*float32]*buffer{}, graphs: map[calldata.Shape]*driver.Graph{},
+		constants: map[any]*buffer{}, graphs: map[calldata.Shape]*driver.Graph{},
 	}
 	e.pages, _ = program.Pages.(*pageStore)
 	e.windowPages, _ = program.WindowPages.(*pageStore)
@@ -75,7 +75,7 @@ func (e *executable) check(s *backend.Step) error {
 	}
 	otherType := func(t backend.Tensor) bool { return t.Type != typ && (typ != dtype.BF16 || !t.Type.Quantised()) }
 	switch {
-	case launchers[s.Kind] == nil || slices.ContainsFunc(s.Groups, func(g backend.Group) bool { return g.RateFactor != 1 }):
+	case launchers[s.Kind] == nil:
 		return errors.New("it has no kernel for that; use the device cpu")
 	case err != nil:
 		return err
@@ -177,8 +177,8 @@ func (e *executable) Close() {
 	_ = e.device.Do(func() error {
 		e.freeBlock()
 		e.answers.memory.Free()
-		for _, frequencies := range e.frequencies {
-			frequencies.free()
+		for _, constant := range e.constants {
+			constant.free()
 		}
 		if e.scratch != nil {
 			e.scratch.release()

@@ -166,9 +166,15 @@ func TestRunsFollowOneCurveAcrossDevicesAndResumes(t *testing.T) {
 	}
 	gpu, cpu := open(t, "cuda"), open(t, "cpu")
 	for _, architecture := range []string{"gpt2", "llama", "qwen3", "gemma3", "gpt_neox"} {
-		config := must(training.LoadConfig("tiny", "architecture="+architecture, "vocabulary_size=270", "context_length=80",
+		preset := "tiny"
+		if architecture == "qwen3" {
+			preset = "quick" // with Muon
+		}
+		config := must(training.LoadConfig(preset, "architecture="+architecture, "vocabulary_size=270", "context_length=80",
 			"width=128", "heads=2", "layers=2", "dropout=0.1", "steps=24", "warmup_steps=8", "learning_rate=1e-3", "accumulation=2"))
-		if architecture == "gpt2" {
+		if config.BatchSize = 8; architecture == "qwen3" {
+			config.LearningRate, config.MuonRateFactor = 4e-3, 1
+		} else if architecture == "gpt2" {
 			config.Bias, config.Accumulation = true, 1 // whole batches are uploaded a step ahead
 		}
 		want := losses(t, config, cpu)

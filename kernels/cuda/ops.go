@@ -24,6 +24,7 @@ var launchers = map[backend.Kind]func(*pass, *backend.Step){
 	backend.CachedAttention:       (*pass).cachedAttention,
 	backend.CrossEntropy:          (*pass).crossEntropy,
 	backend.AdamW:                 (*pass).adamW,
+	backend.Muon:                  (*pass).muon,
 
 	backend.GELU: func(p *pass, s *backend.Step) { p.elementwise(s, "gelu", flag(s.Exact), at(s.In[0])) },
 	backend.GELUBackward: func(p *pass, s *backend.Step) {

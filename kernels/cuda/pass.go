@@ -4,6 +4,9 @@ package cuda
 
 import (
 	"math"
+	"unsafe"
+
+	"gorgonia.org/cu"
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
@@ -35,7 +38,7 @@ func (p *pass) all() error {
 		if s.OnLogitRows {
 			p.rows = p.LogitRows
 		}
-		if p.rows > 0 || s.Kind == backend.AdamW {
+		if p.rows > 0 || s.Kind.IsOptimizer() {
 			launchers[s.Kind](p, s)
 		}
 	}
@@ -69,6 +72,22 @@ func (p *pass) take(bytes int) uint64 {
 	p.scratchUsed += launch.RoundUp(bytes, 256)
 	p.mostScratch = max(p.mostScratch, p.scratchUsed)
 	return address
+}
+
+// constant uploads data during the dry run, once for all the steps that give this key.
+func (p *pass) constant(key any, data []byte) uint64 {
+	if p.constants[key] == nil && p.err == nil {
+		var memory *buffer
+		if memory, p.err = p.device.alloc(len(data)); p.err == nil {
+			p.constants[key] = memory
+			// From pageable memory, the call returns only once it has taken the data.
+			p.err = cu.MemcpyHtoDAsync(memory.address, unsafe.Pointer(&data[0]), int64(len(data)), p.device.Stream)
+		}
+	}
+	if p.err != nil {
+		return 0
+	}
+	return uint64(p.constants[key].address)
 }
 
 // These make kernel arguments.

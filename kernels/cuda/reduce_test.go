@@ -29,7 +29,8 @@ func gradientNorms(t *testing.T, gpu backend.Backend, reducer backend.Reducer, r
 	const sequences, length = 4, 64
 	shape := engine.BatchShape{Sequences: sequences / ranks, Length: length}
 	network := graph.NetworkOf(randomModel(t, model.GPT2, "f32"))
-	trainer := must(engine.NewTrainer(gpu, network, shape, engine.TrainOptions{Dropout: 0.1, Reducer: reducer}))
+	muon := engine.Optimizer{MuonMomentum: 0.95} // which leaves AdamW the embeddings, gains and biases
+	trainer := must(engine.NewTrainer(gpu, network, shape, engine.TrainOptions{Dropout: 0.1, Reducer: reducer, Optimizer: muon}))
 	defer trainer.Close()
 	random, tokens := rand.New(rand.NewPCG(1, 2)), make([]int32, sequences*length+1)
 	for step := 1; step <= 4; step++ {

@@ -4,10 +4,8 @@ package cuda
 
 import (
 	"slices"
-	"unsafe"
 
-	"gorgonia.org/cu"
-
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/launch"
 )
@@ -45,19 +43,6 @@ func (p *pass) normedRoPEBackward(s *backend.Step) {
 	p.addParts(s.KVHeads*chunks, s.HeadDim, parts+uint64(s.Heads*headBytes), at(s.WeightGrads[1]))
 }
 
-// frequenciesOf uploads a step's frequencies during the dry run, once for all that share them.
 func (p *pass) frequenciesOf(s *backend.Step) uint64 {
-	first, bytes := &s.Frequencies[0], 4*len(s.Frequencies)
-	if p.frequencies[first] == nil && p.err == nil {
-		var memory *buffer
-		if memory, p.err = p.device.alloc(bytes); p.err == nil {
-			p.frequencies[first] = memory
-			// From pageable memory, the call returns only once it has taken the data.
-			p.err = cu.MemcpyHtoDAsync(memory.address, unsafe.Pointer(first), int64(bytes), p.device.Stream)
-		}
-	}
-	if p.err != nil {
-		return 0
-	}
-	return uint64(p.frequencies[first].address)
+	return p.constant(&s.Frequencies[0], dtype.Bytes(s.Frequencies))
 }

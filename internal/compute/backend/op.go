@@ -266,7 +266,6 @@ type Op struct {
 	Rate   float32 // Dropout and Attention: the share that is dropped
 	Stream uint32  // tells one dropout op's masks from another's
 
-	Decayed  int          // AdamW
 	Groups   []Group      // AdamW, in ascending order
 	Matrices []FlatMatrix // Muon, likewise
 	Momentum float32      // Muon

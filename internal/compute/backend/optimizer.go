@@ -42,6 +42,7 @@ func optimizer(c *checker) {
 	}
 	c.parameter(c.Out, 4, 1, true)
 	c.parameter(c.Out, 5, count, false)
+	c.require(c.Kind == AdamW || len(c.Matrices) > 0, "a parameter is missing")
 	end := 0
 	follows := func(from, to int) {
 		c.require(end <= from && from < to && to <= count, "the parameters overlap, are out of order or lie outside their array")

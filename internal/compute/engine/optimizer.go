@@ -24,7 +24,7 @@ func (o Optimizer) usesMuon(p *graph.Param) bool { return o.MuonMomentum > 0 && 
 // steps are one update of the parameters in l, whose operands are those of backend.AdamW.
 func (o Optimizer) steps(l layout, operands []backend.Tensor) []backend.Step {
 	factor := func(role graph.Role) float32 { return cmp.Or(o.RateFactors[role], 1) }
-	adamW := backend.Op{Kind: backend.AdamW, Decayed: l.matrices}
+	adamW := backend.Op{Kind: backend.AdamW}
 	muon := backend.Op{Kind: backend.Muon, Momentum: o.MuonMomentum, Multiplier: factor(graph.Hidden)}
 	params := slices.SortedFunc(maps.Keys(l.starts), func(a, b *graph.Param) int { return l.starts[a] - l.starts[b] })
 	for i, p := range params {

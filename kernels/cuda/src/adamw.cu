@@ -16,24 +16,26 @@ extern "C" __global__ void sumSquares(i64 count, const float* gradients, float* 
   if (threadIdx.x == 0) parts[blockIdx.x] = sum;
 }
 
-// It must have as many blocks as sumSquares had. rounded, a bfloat16 copy of the weights, may be null.
-extern "C" __global__ void adamW(i64 count, i64 decayed, const Call* call, const float* parts, float* weights, float* gradients, float* first,
-                                 float* second, float* norm, bf16* rounded) {
-  const Call u = *call;
+extern "C" __global__ void rootOfSum(u32 count, const float* parts, float* norm) {
   float squares = 0;
-  for (u32 i = threadIdx.x; i < gridDim.x; i += blockDim.x) squares += parts[i];
-  const float length = sqrtf(blockSum(squares));
-  if (blockIdx.x == 0 && threadIdx.x == 0) *norm = length;
-  const float clip = u.clipNorm > 0 ? fminf(1, u.clipNorm / (length + 1e-6f)) : 1;
+  for (u32 i = threadIdx.x; i < count; i += blockDim.x) squares += parts[i];
+  squares = blockSum(squares);
+  if (threadIdx.x == 0) *norm = sqrtf(squares);
+}
 
-  for (i64 index = firstIndex(); index < count; index += indexStep()) {
-    const i64 left = count - index;
+// Updates one group of the elements. rounded, a bfloat16 copy of the weights, may be null.
+extern "C" __global__ void adamW(i64 from, i64 to, float rateFactor, u32 decays, const Call* call, float* weights, float* gradients, float* first,
+                                 float* second, const float* norm, bf16* rounded) {
+  const Call u = *call;
+  const float clip = u.clipFactor(*norm), stepSize = u.stepSize * rateFactor, decay = decays ? u.decayAt(u.learningRate * rateFactor) : 1;
+  for (i64 index = from + firstIndex(); index < to; index += indexStep()) {
+    const i64 left = to - index;
     const auto g = loadEight(gradients, index, left), oldM = loadEight(first, index, left);
     const auto oldV = loadEight(second, index, left), oldW = loadEight(weights, index, left);
     const auto m = Eight<float>::of([&](int i) { return u.beta1 * oldM[i] + (1 - u.beta1) * (g[i] * clip); });
     const auto v = Eight<float>::of([&](int i) { return u.beta2 * oldV[i] + (1 - u.beta2) * (g[i] * clip) * (g[i] * clip); });
     const auto w = Eight<float>::of([&](int i) {
-      return oldW[i] * (index + i < decayed ? u.decay : 1) - u.stepSize * m[i] / (sqrtf(v[i]) * u.secondCorrection + u.epsilon);
+      return oldW[i] * decay - stepSize * m[i] / (sqrtf(v[i]) * u.secondCorrection + u.epsilon);
     });
     m.store(first + index, left), v.store(second + index, left), w.store(weights + index, left);
     Eight<float>{}.store(gradients + index, left);

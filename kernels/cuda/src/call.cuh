@@ -6,7 +6,10 @@
 struct Call {
   u64 dropoutSeed, firstRow;
   float lossScale;
-  float stepSize, decay, beta1, beta2, epsilon, secondCorrection, clipNorm;
+  float stepSize, learningRate, beta1, beta2, epsilon, secondCorrection, clipNorm, weightDecay;
+
+  __device__ float clipFactor(float norm) const { return clipNorm > 0 ? fminf(1, clipNorm / (norm + 1e-6f)) : 1; }
+  __device__ float decayAt(float rate) const { return 1 - __fmul_rn(rate, weightDecay); }
 
   // Lists of any length follow the fixed arrays, at offsets in bytes.
   template <class T>

@@ -77,7 +77,7 @@ func rowCases(rows, width, variant int) []Case {
 		{Op: backend.Op{Kind: backend.Add}, in: []int{width, width}},
 		{Op: backend.Op{Kind: backend.Scale, Multiplier: 1.5}, in: one},
 		{Op: backend.Op{Kind: backend.GatherRows}, in: one},
-		{Op: backend.Op{Kind: backend.AdamW, Decayed: rows * width * 2 / 3, Groups: groups(rows * width)}, in: []int{width, width, width, width}},
+		{Op: backend.Op{Kind: backend.AdamW, Groups: groups(rows * width)}, in: []int{width, width, width, width}},
 		{Op: backend.Op{Kind: backend.Muon, Momentum: 0.9, Multiplier: 3, Matrices: flatMatrices(rows, width)}, in: []int{width, width, width}},
 	}
 	for _, typ := range weightTypes {

@@ -45,7 +45,7 @@ type Layout struct {
 }
 
 const (
-	headerBytes     = 48
+	headerBytes     = 64
 	cachedRowWords  = 4
 	adjustmentWords = 7
 )
@@ -150,7 +150,7 @@ func packHeader(block []byte, call *backend.Call) {
 	u := call.Update
 	correction := func(beta float32) float64 { return 1 - math.Pow(float64(beta), float64(u.Step)) }
 	copy(array[float32](block, 16), []float32{
-		call.LossScale, float32(float64(u.LearningRate) / correction(u.Beta1)), 1 - u.LearningRate*u.WeightDecay,
-		u.Beta1, u.Beta2, u.Epsilon, float32(1 / math.Sqrt(correction(u.Beta2))), u.ClipNorm,
+		call.LossScale, float32(float64(u.LearningRate) / correction(u.Beta1)), u.LearningRate,
+		u.Beta1, u.Beta2, u.Epsilon, float32(1 / math.Sqrt(correction(u.Beta2))), u.ClipNorm, u.WeightDecay,
 	})
 }

@@ -8,6 +8,7 @@
 enum { kFloat32 = 0, kCompute32 = 68, kBiasEpilogue = 4, kReduceInComputeType = 2, kReduceAnyhow = 7 };
 enum { kTransposeA = 3, kTransposeB = 4, kEpilogue = 7, kBiasPointer = 8 };
 enum { kWorkspaceBytes = 1, kReductions = 3, kAlignmentOfA = 5 };
+enum { kBatchCount = 5, kBatchStride = 6 };
 
 #define CALLS(X)                                                                                                      \
   X(Create, void **)                                                                                                  \
@@ -17,6 +18,7 @@ enum { kWorkspaceBytes = 1, kReductions = 3, kAlignmentOfA = 5 };
   X(MatmulDescSetAttribute, void *, int, const void *, size_t)                                                        \
   X(MatrixLayoutCreate, void **, int, uint64_t, uint64_t, int64_t)                                                    \
   X(MatrixLayoutDestroy, void *)                                                                                      \
+  X(MatrixLayoutSetAttribute, void *, int, const void *, size_t)                                                      \
   X(MatmulPreferenceCreate, void **)                                                                                  \
   X(MatmulPreferenceDestroy, void *)                                                                                  \
   X(MatmulPreferenceSetAttribute, void *, int, const void *, size_t)                                                  \
@@ -53,6 +55,10 @@ int ltPlan(void *handle, Plan *plan, Operand a, Operand b, Operand d, uint64_t b
   const Operand operands[4] = {a, b, d, d};
   for (int i = 0; i < 3 && !status; i++) {
     status = MatrixLayoutCreate(&plan->layouts[i], operands[i].type, operands[i].rows, operands[i].cols, operands[i].stride);
+    if (operands[i].batch) {
+      SET(plan->layouts[i], MatrixLayoutSetAttribute, kBatchCount, operands[i].batch);
+      SET(plan->layouts[i], MatrixLayoutSetAttribute, kBatchStride, operands[i].batchStride);
+    }
   }
 
   void *preference = NULL;
@@ -71,10 +77,10 @@ int ltPlan(void *handle, Plan *plan, Operand a, Operand b, Operand d, uint64_t b
   return status ? status : found ? 0 : kNotSupported;
 }
 
-int ltRun(void *handle, Plan *plan, uint64_t a, uint64_t b, uint64_t c, uint64_t d, uint64_t bias, uint64_t workspace, uint64_t workspaceBytes, uintptr_t stream) {
+int ltRun(void *handle, Plan *plan, float alpha, uint64_t a, uint64_t b, float beta, uint64_t c, uint64_t d, uint64_t bias, uint64_t workspace, uint64_t workspaceBytes, uintptr_t stream) {
   int status = 0;
   if (bias) SET(plan->description, MatmulDescSetAttribute, kBiasPointer, bias);
-  const float alpha = 1, beta = c ? 1 : 0;
+  if (!c) beta = 0;
   void **layouts = plan->layouts;
   return status ? status
                 : Matmul(handle, plan->description, &alpha, a, layouts[0], b, layouts[1], &beta, c ? c : d, layouts[2], d, layouts[2],

@@ -9,6 +9,8 @@ typedef struct {
   int type, transposed;
   uint64_t rows, cols, stride;
   uint32_t alignment;
+  int32_t batch;  // 0 for a single matrix
+  int64_t batchStride;
 } Operand;
 
 typedef struct {
@@ -29,7 +31,7 @@ const char *ltLoad(const char *path);
 int ltCreate(void **handle);
 void ltDestroy(void *handle);
 
-// d = a·b + c + bias, where c is laid out as d is. bias is 0 for none.
+// d = alpha·a·b + beta·c + bias, where c is laid out as d is. bias is 0 for none.
 int ltPlan(void *handle, Plan *plan, Operand a, Operand b, Operand d, uint64_t bias, uint64_t workspaceBytes);
-int ltRun(void *handle, Plan *plan, uint64_t a, uint64_t b, uint64_t c, uint64_t d, uint64_t bias, uint64_t workspace, uint64_t workspaceBytes, uintptr_t stream);
+int ltRun(void *handle, Plan *plan, float alpha, uint64_t a, uint64_t b, float beta, uint64_t c, uint64_t d, uint64_t bias, uint64_t workspace, uint64_t workspaceBytes, uintptr_t stream);
 void ltFree(Plan *plan);

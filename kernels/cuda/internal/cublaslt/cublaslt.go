@@ -86,7 +86,12 @@ type Matrix struct {
 	Type               dtype.Type
 	// Transposed makes a product use the transpose of what is stored.
 	Transposed bool
+	// Batch, unless 0, makes it that many matrices, which are multiplied one for one with others.
+	Batch int
 }
+
+// BatchStride is the elements from one matrix of a batch to the next. It keeps each as aligned as the first.
+func (m Matrix) BatchStride() int { return (m.Rows*m.Stride + 127) &^ 127 }
 
 // T is the transpose.
 func (m Matrix) T() Matrix {
@@ -116,6 +121,9 @@ func (m Matrix) operand(alsoAt uint64) C.Operand {
 	if m.Type == dtype.BF16 {
 		operand._type = 14 // CUDA_R_16BF
 	}
+	if m.Batch > 0 {
+		operand.batch, operand.batchStride = C.int32_t(m.Batch), C.int64_t(m.BatchStride())
+	}
 	if m.Transposed {
 		operand.transposed = 1
 	}
@@ -125,6 +133,15 @@ func (m Matrix) operand(alsoAt uint64) C.Operand {
 // Multiply starts out = a·b + addend + bias, summing in float32. addend is laid out as
 // out is, and may be out; bias is one row of out's type. Either may be 0.
 func (l *Library) Multiply(stream cu.Stream, out, a, b Matrix, addend, bias uint64) error {
+	return l.multiply(stream, out, 1, a, b, 1, addend, bias)
+}
+
+// Combine starts out = alpha·a·b + beta·addend, and is otherwise like Multiply.
+func (l *Library) Combine(stream cu.Stream, out Matrix, alpha float32, a, b Matrix, beta float32, addend uint64) error {
+	return l.multiply(stream, out, alpha, a, b, beta, addend, 0)
+}
+
+func (l *Library) multiply(stream cu.Stream, out Matrix, alpha float32, a, b Matrix, beta float32, addend, bias uint64) error {
 	// The transposes multiply in the other order.
 	key := planKey{a: b.operand(0), b: a.operand(0), d: out.operand(addend), bias: bias != 0}
 	plan := l.plans[key]
@@ -138,7 +155,7 @@ func (l *Library) Multiply(stream cu.Stream, out, a, b Matrix, addend, bias uint
 		}
 	}
 	if status == 0 {
-		status = C.ltRun(l.handle, plan, C.uint64_t(b.Address), C.uint64_t(a.Address), C.uint64_t(addend), C.uint64_t(out.Address),
+		status = C.ltRun(l.handle, plan, C.float(alpha), C.uint64_t(b.Address), C.uint64_t(a.Address), C.float(beta), C.uint64_t(addend), C.uint64_t(out.Address),
 			C.uint64_t(bias), C.uint64_t(l.workspace), workspaceBytes, C.uintptr_t(uintptr(unsafe.Pointer(stream.C()))))
 	}
 	if status != 0 {

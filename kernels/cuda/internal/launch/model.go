@@ -32,6 +32,13 @@ func Sweep(card Card, count int) Shape {
 	return Shape{Grid: [3]int{min(ceilDiv(Eights(count), threads), 4*card.Multiprocessors)}, Threads: threads}
 }
 
+// SweepEach is Sweep over several arrays of one length, which Grid[1] counts.
+func SweepEach(card Card, count, arrays int) Shape {
+	shape := Sweep(card, count)
+	shape.Grid[0], shape.Grid[1] = min(shape.Grid[0], ceilDiv(16*card.Multiprocessors, arrays)), arrays
+	return shape
+}
+
 // NormBackward has as many blocks as the registers let run at once, since each adds a
 // row of partial sums.
 func NormBackward(card Card, rows, cols int) Shape {

@@ -69,6 +69,13 @@ func WarpPerHead(rows, heads int) Shape {
 	return Shape{Grid: [3]int{ceilDiv(rows*heads, warps)}, Threads: warps * warp}
 }
 
+// WarpPerThird gives each row a warp for its queries, one for its keys and one for its values.
+func WarpPerThird(rows int) Shape {
+	shape := WarpPerHead(rows, 1)
+	shape.Grid[1] = 3
+	return shape
+}
+
 // ChunksOfHeads is how many warps share each head's rows, so that all the heads fill the card.
 func ChunksOfHeads(card Card, rows, heads int) int {
 	return min(rows, ceilDiv(48*card.Multiprocessors, heads))

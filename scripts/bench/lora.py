@@ -69,7 +69,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--steps", type=int, default=2, help="timed steps in each run")
-    parser.add_argument("--passes", type=int, choices=(1, 2, 4), default=4, help="among which PEFT divides a batch")
+    parser.add_argument("--passes", type=int, choices=(1, 2, 4), default=1, help="among which PEFT divides a batch")
     parser.add_argument("--compile", action="store_true", help="give PEFT torch.compile, which needs a C++ compiler")
     parser.add_argument("--peft-only", action="store_true", help="time PEFT once, in this process")
     args = parser.parse_args()

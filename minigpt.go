@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"github.com/minigpt-go/minigpt/inference"
 	"github.com/minigpt-go/minigpt/internal/server"
@@ -43,6 +44,7 @@ type Model struct {
 	device       *kernels.Device
 	engine       *inference.Engine
 	close        func() error
+	closed       atomic.Bool
 }
 
 // Open takes a path or, if there is no such path, an id that [model.Fetch] downloads. Close the result.
@@ -98,6 +100,7 @@ func (m *Model) Close() error {
 }
 
 func (m *Model) release() (err error) {
+	m.closed.Store(true)
 	if m.engine != nil {
 		m.engine.Close()
 	}
@@ -147,6 +150,9 @@ func (m *Model) Chat(ctx context.Context, messages []inference.Message, options 
 	turns, begun := make([]chat.Message, len(messages)), false
 	for i, message := range messages {
 		turns[i], begun = chat.Message{Role: message.Role, Content: message.Content}, message.Role == chat.Assistant
+	}
+	if begun && turns[len(turns)-1].Content != "" && options.Schema != nil {
+		return inference.Result{}, fmt.Errorf("%w: a schema holds a whole reply, so it cannot go on from one that has begun", inference.ErrBadOption)
 	}
 	ids, err := template.PromptWith(turns, chat.PromptOptions{Continue: begun})
 	if err != nil {
@@ -212,10 +218,15 @@ func (m *Model) Score(ctx context.Context, prompt string, continuations ...strin
 // Handler answers OpenAI's API as "minigpt serve" does, batched with the Model's other calls.
 // Unless apiKey is empty, requests must bear it. The [http.Server] should have a ReadHeaderTimeout.
 func (m *Model) Handler(apiKey string) http.Handler {
-	if m.engine == nil {
-		return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-			http.Error(w, errZero.Error(), http.StatusServiceUnavailable)
-		})
+	var api http.Handler
+	if m.engine != nil {
+		api = server.New(server.Config{Name: m.name, Model: m.model, Tokenizer: m.tokenizer, Engine: m.engine, APIKey: apiKey})
 	}
-	return server.New(server.Config{Name: m.name, Model: m.model, Tokenizer: m.tokenizer, Engine: m.engine, APIKey: apiKey})
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if api == nil || m.closed.Load() {
+			http.Error(w, "the model is not open", http.StatusServiceUnavailable)
+			return
+		}
+		api.ServeHTTP(w, r)
+	})
 }

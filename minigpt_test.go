@@ -100,10 +100,16 @@ func TestMisuseIsAnError(t *testing.T) {
 	failure := func(_ any, err error) error { return err }
 	several := m.Defaults()
 	several.Samples = 2
+	held, health := m.Defaults(), httptest.NewRecorder()
+	held.Schema = must(inference.NewSchema([]byte(`{"type": "object"}`)))
+	if closed.Handler("").ServeHTTP(health, httptest.NewRequest(http.MethodGet, "http://localhost/health", nil)); health.Code != http.StatusServiceUnavailable {
+		t.Errorf("a closed model's health is %d", health.Code)
+	}
 	for want, err := range map[string]error{
 		"no such file":  failure(minigpt.Open(t.Context(), filepath.Join(dir, "missing"), minigpt.Options{})),
 		"int3":          failure(minigpt.Open(t.Context(), dir, minigpt.Options{Weights: "int3"})),
 		"context's 64":  failure(m.Generate(t.Context(), strings.Repeat("x", 65), m.Defaults())),
+		"has begun":     failure(m.Chat(t.Context(), []inference.Message{{Role: "user", Content: "x"}, {Role: "assistant", Content: "{"}}, held)),
 		"one sample":    failure(m.Generate(t.Context(), "x", several)),
 		"longer prompt": failure(m.Score(t.Context(), "a", "b")),
 		"closed":        failure(closed.Generate(t.Context(), "x", m.Defaults())),

@@ -121,7 +121,7 @@ func (s *Sampler) step(ctx context.Context, calls []*call) {
 				neediest = c
 			}
 		}
-		if running, waiting := s.scheduler.Counts(); neediest == nil || running+waiting >= s.scheduler.Parallel {
+		if running, waiting := s.scheduler.Counts(); neediest == nil || waiting > 0 || running >= s.scheduler.Parallel {
 			break
 		}
 		neediest.startRow()

@@ -131,6 +131,8 @@ func (e *Engine) Stats() EngineStats {
 func (e *Engine) Generate(ctx context.Context, prompts [][]int32, options Options) ([]Result, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	var panicked any
+	options.catchPanics(&panicked)
 	r, err := e.submit(ctx, prompts, &options)
 	if err != nil {
 		return nil, err
@@ -149,7 +151,31 @@ func (e *Engine) Generate(ctx context.Context, prompts [][]int32, options Option
 			}
 		}
 	}
+	if panicked != nil {
+		panic(panicked)
+	}
 	return r.results, r.err
+}
+
+// catchPanics keeps a callback from taking down the Engine's goroutine, where its caller could not recover.
+func (o *Options) catchPanics(value *any) {
+	catch := func(err *error) {
+		if p := recover(); p != nil {
+			*value, *err = p, errors.New("a callback panicked")
+		}
+	}
+	if adjust := o.Adjust; adjust != nil {
+		o.Adjust = func(step Step) (err error) {
+			defer catch(&err)
+			return adjust(step)
+		}
+	}
+	if choose := o.Choose; choose != nil {
+		o.Choose = func(step Step) (_ int32, err error) {
+			defer catch(&err)
+			return choose(step)
+		}
+	}
 }
 
 func (e *Engine) submit(ctx context.Context, prompts [][]int32, options *Options) (*request, error) {

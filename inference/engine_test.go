@@ -199,3 +199,35 @@ func TestPenaltiesBiasAndScores(t *testing.T) {
 		t.Errorf("a bias outside the vocabulary: %v", err)
 	}
 }
+
+func TestManySamplesOfALongPromptLeaveRoomForOthers(t *testing.T) {
+	s, o := newSampler(t, seededModel(1024), nil), seeded(8)
+	o.Samples = 40
+	for _, c := range []struct{ cacheTokens, running int }{{3000, 41}, {900, 0}} {
+		s.scheduler.CacheBytes = s.cache.Bytes(c.cacheTokens)
+		large, small := must(s.newCall([][]int32{randomPrompt(650)}, &o)), must(s.newCall([][]int32{{1}}, new(seeded(2))))
+		s.step(t.Context(), []*call{large})
+		s.step(t.Context(), []*call{large, small})
+		if running, _ := s.scheduler.Counts(); c.running > 0 && running != c.running {
+			t.Errorf("%d sequences run in a cache that holds %d", running, c.running)
+		}
+		for !small.finished() {
+			s.step(t.Context(), []*call{large, small})
+		}
+		if c.running == 0 && large.next > o.Samples/2 {
+			t.Errorf("a small call waited for %d samples to start", large.next)
+		}
+		large.fail(nil)
+	}
+}
+
+func TestACallbacksPanicReachesItsCaller(t *testing.T) {
+	e, o := newEngine(t, seededModel(16), EngineOptions{}), seeded(2)
+	defer func() {
+		if p := recover(); p != "mine" || len(must(e.Generate(t.Context(), [][]int32{{1}}, seeded(2)))[0].TokenIDs) != 2 {
+			t.Errorf("recovered %v, or the Engine no longer works", p)
+		}
+	}()
+	o.Adjust = func(Step) error { panic("mine") }
+	_, _ = e.Generate(t.Context(), [][]int32{{1}}, o)
+}

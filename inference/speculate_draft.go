@@ -37,12 +37,16 @@ func (s *Sampler) UseDraft(m *model.Model, tok *tokenizer.Tokenizer) error {
 		}
 	}
 	s.draft.close()
-	s.draft = &draft{sampler}
+	s.draft = &draft{sampler: sampler}
 	return nil
 }
 
 // draft runs a second model's cache directly, as the tree and healing do the first's.
-type draft struct{ sampler *Sampler }
+type draft struct {
+	sampler *Sampler
+	// active are the guessers that hold pages.
+	active []*draftGuesser
+}
 
 func (d *draft) close() {
 	if d != nil {
@@ -88,25 +92,42 @@ func (g *draftGuesser) chance(r *row) float64 {
 
 func (g *draftGuesser) release() {
 	if g.evaluated != nil {
+		g.active = slices.DeleteFunc(g.active, func(other *draftGuesser) bool { return other == g })
 		g.sampler.scheduler.Keep(g.evaluated)
 		g.sampler.scheduler.Trim(g.sampler.scheduler.KeepBytes, 0)
 	}
 }
 
+// align leaves g with as much of known as it, or any other sequence, has evaluated.
+func (g *draftGuesser) align(known []int32) {
+	if g.evaluated == nil {
+		g.evaluated, g.active = g.sampler.resume(known), append(g.active, g)
+	}
+	g.evaluated.Rewind(g.evaluated.CommonPrefix(known))
+	for i := 0; i < len(g.active) && len(known)-g.evaluated.Len() > backend.PageTokens; i++ {
+		other := g.active[i].evaluated
+		if length := other.CommonPrefix(known); length > g.evaluated.Len() {
+			g.evaluated.Release()
+			g.evaluated = other.Fork()
+			g.evaluated.Rewind(length)
+		}
+	}
+}
+
 // guess adds one guess to each row. It draws as the row will, with the same random number, which
-// makes the two agree more often. A long prompt is caught up with by a chunk a step.
+// makes the two agree more often. Long prompts are caught up with in turn, by a chunk a step.
 func (d *draft) guess(ctx context.Context, rows []*row, chunk int) {
 	s, inputs := d.sampler, make([]kvcache.Input, len(rows))
 	for i, r := range rows {
-		g, known := r.guesser.(*draftGuesser), r.Tokens[:len(r.Tokens)-1]
-		if g.stalled = true; g.evaluated == nil {
-			g.evaluated = s.resume(known)
-		}
-		g.evaluated.Rewind(g.evaluated.CommonPrefix(known))
+		g := r.guesser.(*draftGuesser)
+		g.stalled = true
+		g.align(r.Tokens[:len(r.Tokens)-1])
 		missing := r.Tokens[g.evaluated.Len():]
-		count := min(len(missing), max(chunk, 2))
-		inputs[i], chunk = kvcache.Input{Sequence: g.evaluated, Tokens: missing[:count]}, chunk-count
-		if count == len(missing) {
+		count := len(missing)
+		if count > backend.PageTokens {
+			count, chunk = min(count, chunk), 0 // the next may then share it
+		}
+		if inputs[i] = (kvcache.Input{Sequence: g.evaluated, Tokens: missing[:count]}); count == len(missing) {
 			inputs[i].Logits = 1
 		}
 		if s.scheduler.Chooser != nil {
@@ -121,7 +142,8 @@ func (d *draft) guess(ctx context.Context, rows []*row, chunk int) {
 			}
 		}
 		for i, place := range output.Rows {
-			r, token := rows[place.Input], int32(-1)
+			var token int32
+			r := rows[place.Input]
 			if r.call.onDevice {
 				token = chosen[i].Token
 			} else if token, err = d.draw(output, i, r); err != nil {

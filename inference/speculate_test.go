@@ -132,3 +132,15 @@ func TestADraftMustHaveTheSameTokens(t *testing.T) {
 		t.Errorf("speculating with no draft gave %v", err)
 	}
 }
+
+func TestTheDraftReadsASharedPromptOnce(t *testing.T) {
+	m, tok, o := seededModel(1024), newTokenizer(t), seeded(40)
+	s := newSampler(t, m, tok)
+	must(0, s.UseDraft(m, tok))
+	cheapGuesses(s)
+	o.Samples, o.IgnoreEOS = 4, true
+	generate(t, s, o, randomPrompt(900))
+	if read := s.draft.sampler.cache.Stats().Tokens; read > 900+4*80 || s.Usage().GuessesTaken < 100 {
+		t.Errorf("the draft evaluated %d tokens, with %+v", read, s.Usage())
+	}
+}

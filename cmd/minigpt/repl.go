@@ -89,7 +89,7 @@ func runREPL(ctx context.Context, s *streams, o *replOptions) error {
 	if err := o.draft.open(ctx, s, o.model, m); err != nil {
 		return err
 	}
-	config := repl.Config{Tokenizer: m.tokenizer, ContextLength: m.Config().ContextLength, Heal: o.heal, Output: replOutput(s, o.json)}
+	config := repl.Config{Tokenizer: m.tokenizer, ContextLength: m.Config().ContextLength, Heal: o.heal, HasDraft: m.draft != nil, Output: replOutput(s, o.json)}
 	if config.Options, err = o.sampling.options(m); err != nil {
 		return err
 	}

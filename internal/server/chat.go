@@ -15,7 +15,7 @@ import (
 	"github.com/minigpt-go/minigpt/tokenizer"
 )
 
-var chatFormat = format{idPrefix: "chatcmpl-", object: "chat.completion", chunkObject: "chat.completion.chunk", choice: chatChoice}
+var chatFormat = format{idPrefix: "chatcmpl-", object: "chat.completion", chunkObject: "chat.completion.chunk", choice: chatChoice, opensEmpty: true}
 
 var unsupportedInChat = []unsupported{
 	{"function_call", []string{`"none"`, `"auto"`}},

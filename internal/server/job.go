@@ -31,6 +31,8 @@ type format struct {
 	idPrefix, object, chunkObject string
 	// choice makes an item of "choices", of a whole response or of a chunk.
 	choice func(p progress, streamed bool) any
+	// opensEmpty keeps log probabilities out of a choice's first chunk, where Python's client counts them twice.
+	opensEmpty bool
 }
 
 type response struct {
@@ -73,6 +75,9 @@ func (j *job) bytes(newTokens int) int64 {
 	return int64(o.Samples)*sample + j.grammarBytes + int64(len(o.LogitBias)*biasBytes+len(o.Stop)*maxStopBytes)
 }
 
+// unaskedBytes is the most that a choice reserves without max_tokens, so that a full batch of them fits.
+const unaskedBytes = 12 << 20
+
 // fit checks a job against the context and the limits, and returns the memory that it needs.
 // param is the field that held its prompts.
 func (s *server) fit(j *job, param string) (int64, error) {
@@ -95,7 +100,7 @@ func (s *server) fit(j *job, param string) (int64, error) {
 	o := &j.options
 	o.MaxTokens = min(o.MaxTokens, room) // the context would end it there anyway
 	if !j.hasMaxTokens {
-		affordable := (maxRequestBytes - j.bytes(0)) / (j.bytes(1) - j.bytes(0))
+		affordable := min(maxRequestBytes-j.bytes(0), unaskedBytes*int64(len(j.prompts)*o.Samples)) / (j.bytes(1) - j.bytes(0))
 		o.MaxTokens = int(min(int64(o.MaxTokens), max(affordable, 1)))
 	}
 	needed := j.bytes(o.MaxTokens)
@@ -140,6 +145,13 @@ func (s *server) generate(x *exchange, param string, read func(*fields) *job) er
 				s.metrics.firstToken.Observe(time.Since(x.began).Seconds())
 			}
 			p := choices[chunk.Index].advance(chunk.Result)
+			if p.first && p.tokens != nil && j.format.opensEmpty {
+				out.Choices = []any{j.format.choice(progress{index: p.index, first: true, mayCall: p.mayCall}, true)}
+				if err := x.event(out); err != nil {
+					return err
+				}
+				p.first = false
+			}
 			if p.isEmpty() {
 				return nil
 			}

@@ -254,7 +254,7 @@ func TestSlowClientsMeetTimeouts(t *testing.T) {
 	}
 	must(0, stream.Close())
 	r.awaitIdle()
-	body := `{"messages": [{"role": "user", "content": "z"}], "stream": true, "logprobs": true, "top_logprobs": 20}`
+	body := `{"messages": [{"role": "user", "content": "z"}], "stream": true, "logprobs": true, "top_logprobs": 20, "max_tokens": 20000}`
 	dial(fmt.Sprint("POST ", chats, header, len(body), "\r\n\r\n", body))
 	eventually(t, "it is dropped too", func() bool {
 		_, text, _ := r.call("/metrics", "")

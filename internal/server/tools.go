@@ -1,6 +1,7 @@
 package server
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"regexp"
@@ -118,10 +119,10 @@ func argumentsSchema(function *fields) string {
 		schema.fail("type", `must be "object"`)
 	}
 	var listed map[string]json.RawMessage
-	var required []string
-	_, _ = json.Unmarshal(schema.values["properties"], &listed), json.Unmarshal(schema.values["required"], &required) // the compiler finds faults
-	if listed != nil && !slices.ContainsFunc(required, func(key string) bool { return listed[key] == nil }) &&
-		!slices.ContainsFunc([]string{"additionalProperties", "$ref", "allOf", "anyOf", "oneOf", "enum", "const"}, func(key string) bool { return schema.values[key] != nil }) {
+	_ = json.Unmarshal(schema.values["properties"], &listed) // the compiler finds faults, and closes a list that is not empty
+	if listed != nil && len(listed) == 0 &&
+		!slices.ContainsFunc([]string{"additionalProperties", "$ref", "allOf", "anyOf", "oneOf", "enum", "const"}, func(key string) bool { return schema.values[key] != nil }) &&
+		!bytes.Contains(schema.values["required"], []byte(`"`)) {
 		added = append(added, `"additionalProperties":false`)
 	}
 	text := string(function.values["parameters"])

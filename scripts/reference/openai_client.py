@@ -117,6 +117,9 @@ class ServerTest(unittest.TestCase):
             reply = stream.get_final_completion()
         self.assertEqual([(c.message.content, len(c.logprobs.content)) for c in reply.choices], [("€!", 4)] * 2)
         self.assertEqual((reply.usage.prompt_tokens, reply.usage.completion_tokens), (7, 8))
+        request["messages"] = [{"role": "user", "content": "a"}]  # whose first token is a whole character
+        with CLIENTS["scripted"].chat.completions.stream(**request) as stream:
+            self.assertEqual([len(c.logprobs.content) for c in stream.get_final_completion().choices], [3, 3])
         chunks = chat("hi", "seeded", temperature=1, seed=7, max_tokens=40, stream=True)
         self.assertEqual("".join(c.choices[0].delta.content or "" for c in chunks), sample())
 

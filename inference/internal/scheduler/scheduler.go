@@ -36,6 +36,9 @@ type Sequence struct {
 	// planned is its number of tokens in this step. A copy is kept for others at branch.
 	planned, branch int
 	start           int // of the planned tokens
+	// Its first borrowed tokens are also those of lender, which is older and pays for their pages.
+	borrowed int
+	lender   *Sequence
 }
 
 // An Owner takes the logits of a sequence.
@@ -73,6 +76,7 @@ func (q *Sequence) decodes() bool {
 
 // Rewind takes back the tokens past length, before the owner puts others there.
 func (q *Sequence) Rewind(length int) {
+	q.borrowed = min(q.borrowed, length)
 	if q.evaluated != nil {
 		q.evaluated.Rewind(length)
 	}
@@ -118,13 +122,21 @@ func New(cache *kvcache.Cache, chooser backend.Chooser, limits Limits) *Schedule
 	return s
 }
 
-// Add queues a sequence.
-func (s *Scheduler) Add(q *Sequence) { s.waiting = append(s.waiting, q) }
+// Add starts a sequence, or queues it if there is no room.
+func (s *Scheduler) Add(q *Sequence) {
+	s.waiting = append(s.waiting, q)
+	s.admit()
+}
 
 // Remove ends a sequence, finished or not. What it has evaluated stays in the prefix cache.
 func (s *Scheduler) Remove(q *Sequence) {
 	is := func(other *Sequence) bool { return other == q }
 	s.running, s.waiting = slices.DeleteFunc(s.running, is), slices.DeleteFunc(s.waiting, is)
+	for i, other := range s.running {
+		if other.lender == q {
+			s.borrow(other, s.running[:i], other.borrowed)
+		}
+	}
 	if q.evaluated != nil && !q.NoReuse {
 		s.Keep(q.evaluated)
 		q.evaluated = nil
@@ -135,12 +147,31 @@ func (s *Scheduler) Remove(q *Sequence) {
 // Counts are the numbers of sequences.
 func (s *Scheduler) Counts() (running, waiting int) { return len(s.running), len(s.waiting) }
 
-// ActiveBytes is the cache that the running sequences would need if they shared nothing.
+// ActiveBytes is the cache that the running sequences need.
 func (s *Scheduler) ActiveBytes() (bytes int64) {
 	for _, q := range s.running {
-		bytes += s.cache.Bytes(len(q.Tokens))
+		bytes += s.ownBytes(q)
 	}
 	return bytes
+}
+
+func (s *Scheduler) ownBytes(q *Sequence) int64 {
+	return s.cache.Bytes(len(q.Tokens)) - s.cache.Bytes(min(q.borrowed, len(q.Tokens)))
+}
+
+// borrow finds the older sequence with which q shares the most whole pages, up to most tokens.
+// Under a sliding window they soon part, so there each pays in full.
+func (s *Scheduler) borrow(q *Sequence, older []*Sequence, most int) {
+	q.borrowed, q.lender = 0, nil
+	if q.NoReuse || s.cache.Window() > 0 {
+		return
+	}
+	pages := q.Tokens[:min(most, len(q.Tokens))/backend.PageTokens*backend.PageTokens]
+	for i := 0; i < len(older) && q.borrowed < len(pages); i++ {
+		if n := kvcache.Shared(older[i].Tokens, pages) / backend.PageTokens * backend.PageTokens; n > q.borrowed && !older[i].NoReuse {
+			q.borrowed, q.lender = n, older[i]
+		}
+	}
 }
 
 // A Step reports on one batch.
@@ -177,7 +208,7 @@ func (s *Scheduler) Step(ctx context.Context) (step Step) {
 func (s *Scheduler) admit() {
 	for len(s.waiting) > 0 && len(s.running) < s.Parallel {
 		q := s.waiting[0]
-		if len(s.running) > 0 && s.ActiveBytes()+s.cache.Bytes(len(q.Tokens)) > s.CacheBytes {
+		if s.borrow(q, s.running, len(q.Tokens)-q.Logits); len(s.running) > 0 && s.ActiveBytes()+s.ownBytes(q) > s.CacheBytes {
 			return
 		}
 		s.running, s.waiting = append(s.running, q), slices.Delete(s.waiting, 0, 1)

@@ -1,9 +1,11 @@
 package grammar
 
 import (
+	"cmp"
 	"encoding/binary"
 	"maps"
 	"slices"
+	"strings"
 	"unicode/utf8"
 )
 
@@ -49,6 +51,9 @@ func compileSchema(text []byte) (root *shape, size int, err error) {
 	}
 	c.size = 4 * c.work // A value takes about four bytes for each unit that checking it does.
 	top := c.read(c.root)
+	if !top.constrains && top.also == nil {
+		c.refuseImpostor()
+	}
 	c.onlyString = c.newConstraint(c.root, 1<<stringShape)
 	c.refuseLoops()
 	root = c.compile(top)
@@ -60,6 +65,19 @@ func compileSchema(text []byte) (root *shape, size int, err error) {
 		c.fail(blame(root).errorf("is satisfied by no value, or by none within the limits on nesting and digits"))
 	}
 	return root, c.size, c.err
+}
+
+// refuseImpostor finds an example of the output, or a wrapper around a schema, either of which would allow any value.
+func (c *compiler) refuseImpostor() {
+	harmless := []string{
+		"title", "description", "default", "examples", "definitions", "id", "deprecated", "readOnly", "writeOnly",
+		"uniqueItems", "minProperties", "additionalItems", "then", "else",
+	}
+	for _, v := range c.root.children {
+		if !strings.HasPrefix(v.name, "$") && !slices.Contains(harmless, v.name) {
+			c.fail(v.errorf(`is no keyword, and nothing else constrains the output; give the schema itself, as in {"type": "object", "properties": {...}}`))
+		}
+	}
 }
 
 func (c *compiler) fail(err error) {
@@ -257,6 +275,8 @@ func (c *compiler) fillObject(s *shape, parts []*schema) {
 		}
 		additional, names = append(additional, part.additional), append(names, part.names)
 	}
+	// Left free to, a small model invents keys until its tokens run out.
+	s.declaredOnly = len(keys) > 0 && cmp.Or(additional...) == nil && cmp.Or(names...) == nil
 	for _, part := range parts {
 		for _, key := range part.required {
 			declare(key, true)

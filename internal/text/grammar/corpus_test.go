@@ -65,7 +65,7 @@ func corpus(t testing.TB) []example {
 			continue
 		}
 		seen[schema] = true
-		const list = `{"anyOf":[{"type":"null"},{"type":"object","properties":{"next":{"$ref":"#/$defs/list"}},"required":["next"]}]}`
+		const list = `{"anyOf":[{"type":"null"},{"type":"object","properties":{"next":{"$ref":"#/$defs/list"}},"required":["next"],"additionalProperties":true}]}`
 		schema = `{"$defs":{"list":` + list + `},` + schema[1:]
 		examples = append(examples, example{schema, []string{write(), write(), " " + write(), indented(t, write())}})
 	}

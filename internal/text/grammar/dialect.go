@@ -25,6 +25,7 @@ var dialects = map[string]dialect{
 	"json-schema.org/draft-06/schema":      newDialect(2017, jsonschema.Draft6),
 	"json-schema.org/draft-07/schema":      newDialect(2018, jsonschema.Draft7),
 	"json-schema.org/draft/2019-09/schema": newDialect(2019, jsonschema.Draft2019),
+	"json-schema.org/schema":               newDialect(2020, jsonschema.Draft2020),
 	latestDialect:                          newDialect(2020, jsonschema.Draft2020),
 }
 

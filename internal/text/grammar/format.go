@@ -2,6 +2,7 @@ package grammar
 
 import (
 	"fmt"
+	"math/big"
 	"slices"
 	"strings"
 )
@@ -73,6 +74,10 @@ func (c *compiler) readFormat(s *schema, v *value) {
 		part.patterns, part.maxLength = []pattern{{"^(" + f.pattern + ")$", v}}, f.maxLength
 		s.also = append(s.also, part)
 	case v.text == "password": // Pydantic's SecretStr is any string.
+	case v.text == "float" || v.text == "double": // OpenAPI's, as are the next.
+	case v.text == "int32" || v.text == "int64":
+		limit := new(big.Rat).SetUint64(map[string]uint64{"int32": 1 << 31, "int64": 1 << 63}[v.text])
+		s.lower, s.upper = append(s.lower, bound{new(big.Rat).Neg(limit), false}), append(s.upper, bound{limit, true})
 	case hasPattern(v.parent) && !slices.Contains(otherStandardFormats, v.text): // Zod names its patterns.
 	default:
 		c.fail(v.errorf("uses the format %q, which is not supported; remove it, or use a pattern", v.text))

@@ -14,7 +14,7 @@ var keywordCases = []struct{ schema, takes, refuses string }{
 	{`{"type":"integer","exclusiveMinimum":-12.5,"maximum":107}`, `-12¦0¦99¦107`, `-13¦108¦1.5¦007¦-0`},
 	{`{"type":"number","exclusiveMinimum":0,"exclusiveMaximum":1}`, `0.5¦0.000001¦0.9999999999999999`, `0¦0.0¦1¦0.99999999999999999¦5e1`},
 	{`{"$schema":"http://json-schema.org/draft-04/schema#","type":"integer","minimum":1,"exclusiveMinimum":true}`, `2`, `1`},
-	{`{"properties":{"a":{"type":"integer"},"b":false,"c":{}},"required":["c"]}`, `{"c":1}¦{ "a" : 1 ,"c":2,"ab":[],"":0}¦7`,
+	{`{"properties":{"a":{"type":"integer"},"b":false,"c":{}},"required":["c"],"additionalProperties":true}`, `{"c":1}¦{ "a" : 1 ,"c":2,"ab":[],"":0}¦7`,
 		`{}¦{"c":1,"a":1}¦{"c":1,"\u0061":""}¦{"c":1,"c":1}¦{"c":1,"b":1}`},
 	{`{"type":"object","required":["x"],"additionalProperties":{"type":"null"}}`, `{"x":null,"y":null}`, `{"x":1}¦{"y":null}`},
 	{`{"type":"object","propertyNames":{"enum":["a","b"]},"required":["a"]}`, `{"a":1}¦{"a":1,"b":2}`, `{"a":1,"a":1}¦{"a":1,"c":1}`},
@@ -85,7 +85,7 @@ func TestRefusals(t *testing.T) {
 		{`false`, `"#"`, "no value"},
 		{`{"enum":[]}`, `"#/enum"`, "no value"},
 		{`{"type":"object","properties":{"n":{"type":"integer","minimum":1.2,"maximum":1.8}},"required":["n"]}`, `"#/properties/n"`, "no value"},
-		{`{"type":"object","properties":{"next":{"$ref":"#"}},"required":["next"]}`, `"#"`, "no value"},
+		{`{"type":"object","properties":{"next":{"$ref":"#"}},"required":["next"],"additionalProperties":true}`, `"#"`, "no value"},
 		{`{"type":"string","pattern":"^(aaa)+$","minLength":4,"maxLength":5}`, `"#"`, "no value"},
 		{`{"type":"string","pattern":"^\\ud800$"}`, `"#"`, "no value"},
 		{`{"pattern":"("}`, `"#/pattern"`, "missing closing"},
@@ -104,6 +104,29 @@ func TestRefusals(t *testing.T) {
 		_, err := FromSchema([]byte(test.schema))
 		if err == nil || !strings.Contains(err.Error(), test.place) || !strings.Contains(err.Error(), test.cause) {
 			t.Errorf("%.100s: got %v, want %s and %s", test.schema, err, test.place, test.cause)
+		}
+	}
+}
+
+func TestSchemasAsPeopleWriteThem(t *testing.T) {
+	v := byteVocabulary()
+	for schema, documents := range map[string]map[string]bool{
+		`{"properties":{"a":{}},"required":["b"]}`:                                      {`{"a":1,"b":2}`: true, `{"b":2,"c":3}`: false},
+		`{"properties":{"a":{}},"additionalProperties":true}`:                           {`{"a":1,"c":3}`: true},
+		`{"allOf":[{"properties":{"a":{}}},{"properties":{"b":{}}}]}`:                   {`{"a":1,"b":2}`: true, `{"c":3}`: false},
+		`{"type":"object","properties":{}}`:                                             {`{"c":3}`: true},
+		`{"type":"integer","format":"int32"}`:                                           {`-2147483648`: true, `2147483648`: false},
+		`{"$schema":"http://json-schema.org/schema#","type":"number","format":"float"}`: {`1.5`: true},
+	} {
+		for document, want := range documents {
+			if matches(v, mustCompile(t, schema), document) != want {
+				t.Errorf("%s: taking %s should be %v", schema, document, want)
+			}
+		}
+	}
+	for _, impostor := range []string{`{"name":"p","strict":true,"schema":{"type":"object"}}`, `{"name":"string","age":"int"}`} {
+		if _, err := FromSchema([]byte(impostor)); err == nil || !strings.Contains(err.Error(), "is no keyword") {
+			t.Errorf("%s gave %v", impostor, err)
 		}
 	}
 }

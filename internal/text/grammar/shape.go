@@ -40,6 +40,8 @@ type shape struct {
 	// Those keys are any of names if it is set, and otherwise any of others.
 	names  *shape
 	others otherKey
+	// declaredOnly writes no other keys, though the schema allows them.
+	declaredOnly bool
 }
 
 type property struct {
@@ -160,6 +162,7 @@ func (o members) next(c *cache, behind, depth int) *term {
 		}
 	}
 	switch {
+	case o.declaredOnly:
 	case o.names != nil:
 		add(c.value(o.names, 0), o.rest, len(o.properties))
 	case len(o.others.keys) > 0:

@@ -30,6 +30,8 @@ type Config struct {
 	Options inference.Options
 	// Heal completes the last word of each entry before generating.
 	Heal bool
+	// HasDraft says that the Sampler has a draft model.
+	HasDraft bool
 
 	Output Output
 	// Interrupts is set when a person is typing. Each signal on it stops the entry

@@ -158,6 +158,8 @@ func (s *Session) comment(result inference.Result) {
 		s.out.warnf("the text has %s tokens and the context holds %s, so the model no longer sees its beginning", human.Count(length), human.Count(limit))
 	}
 	switch {
+	case s.options.Schema != nil && result.FinishReason == inference.FinishLength:
+		s.out.warnf("the JSON was cut at %s tokens; /set max-tokens allows more", human.Count(len(result.TokenIDs)))
 	case !s.interactive():
 	case result.FinishReason == inference.FinishLength && s.history.isChat():
 		s.out.notef("Cut at %s tokens; /set max-tokens allows more.", human.Count(len(result.TokenIDs)))

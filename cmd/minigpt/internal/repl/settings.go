@@ -73,6 +73,10 @@ func (s *Session) checkSettings() error {
 	switch {
 	case s.heal && s.history.isChat():
 		return errors.New("a chat message is never cut inside a word, so there is nothing to heal; start with --chat=false")
+	case s.heal && s.options.Schema != nil:
+		return errors.New("healing writes text that the schema does not check; start without --json-schema")
+	case s.options.Speculate == inference.SpeculateDraft && !s.config.HasDraft:
+		return errors.New("there is no draft model; start with --draft, or use lookup")
 	case s.threshold < 0 || s.threshold > 1:
 		return fmt.Errorf("the threshold must be from 0 to 1, not %v", s.threshold)
 	}

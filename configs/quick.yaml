@@ -1,23 +1,23 @@
 # The default: a first model in about a minute on two cores.
 architecture: qwen3
-vocabulary_size: 1024
-context_length: 128
+vocabulary_size: 1536
+context_length: 256
 width: 96
 layers: 3
 heads: 3
 kv_heads: 0
-mlp_width: 0
+mlp_width: 160
 bias: false
 tied_embeddings: false
 dropout: 0.0
 initialization: zero_outputs
 
-steps: 2000
-batch_size: 8
+steps: 1700
+batch_size: 4
 accumulation: 1
 optimizer: muon
 learning_rate: 4e-3
-muon_rate_factor: 2.5
+muon_rate_factor: 5
 embedding_rate_factor: 25
 muon_momentum: 0.95
 schedule: wsd
@@ -25,10 +25,10 @@ warmup_steps: 20
 decay_share: 0.6
 decay_to: 0.0
 beta1: 0.9
-beta2: 0.95
+beta2: 0.99
 adam_epsilon: 1e-10
-weight_decay: 0.1
+weight_decay: 0.08
 clip_norm: 1.0
-eval_every: 500
+eval_every: 400
 seed: 1
 float32: false

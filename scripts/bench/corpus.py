@@ -96,7 +96,7 @@ def main() -> None:
             data, cache = Path(folder, f"corpus.{args.format}"), Path(folder, "cache")
             write_corpus(data, megabytes, args.alpaca)
             command = [args.minigpt, "train", "--data", str(data), "--out", f"{folder}/run", "--overwrite", "--json"]
-            command += ["--steps", "20", "--set", "eval_every=0", *args.flags]
+            command += ["--config", "tiny", "--steps", "20", "--set", "eval_every=0", *args.flags]
             first, memory, loss = train(command, cache)
             size = sum(file.stat().st_size for file in cache.glob("*/*/entry")) // 10**6
             second, second_memory, second_loss = train(command, cache)

@@ -145,7 +145,7 @@ def train(model: Qwen3, data: Iterator[Tensor], steps: int) -> float:
         if step in (1, steps) and not math.isfinite(norm.item()):  # which also waits for the GPU
             raise SystemExit("the run diverged")
         began = began or time.perf_counter()
-    return (steps - 1) * count / (time.perf_counter() - began)
+    return float((steps - 1) * count) / (time.perf_counter() - began)
 
 
 def total_loss(model: Qwen3, tokens: Tensor, context: int, size: int) -> float:

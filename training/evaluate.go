@@ -70,7 +70,6 @@ func Evaluate(ctx context.Context, m *model.Model, tok *tokenizer.Tokenizer, dev
 		return Score{}, err
 	}
 	length = set.length
-	set = set.on(device)
 	shape := engine.BatchShape{Sequences: max(1, min(batchTokens/length, set.rows)), Length: length}
 	scorer, err := engine.NewScorer(backend.Of(device), graph.NetworkOf(m), shape)
 	if err != nil {
@@ -95,8 +94,6 @@ type evalSet struct {
 	targets int
 	bytes   int64 // of the targets' text
 
-	packed bool // otherwise its rows are padded
-
 	conversations int
 	hash          string
 	highest       int32
@@ -115,12 +112,6 @@ func streamEvalSet(s tokencache.Stream, length int) evalSet {
 	}
 }
 
-// on packs conversations if the device can. Of a text, only the last window is short.
-func (e evalSet) on(device *kernels.Device) evalSet {
-	e.packed = e.conversations > 0 && engine.Packs(backend.Of(device))
-	return e
-}
-
 // totalLoss sums the losses of the rows in a range.
 func (e evalSet) totalLoss(ctx context.Context, from, to int, loss func(engine.Batch) (float64, error), shape engine.BatchShape, onProgress func(done, total int)) (float64, error) {
 	var inputs, targets, lengths []int32
@@ -131,7 +122,7 @@ func (e evalSet) totalLoss(ctx context.Context, from, to int, loss func(engine.B
 		}
 		for inputs, targets, lengths = inputs[:0], targets[:0], lengths[:0]; next < to; next++ {
 			r := e.row(next)
-			if !e.packed {
+			if e.conversations == 0 { // only a text's last window is short
 				r = r.padded(shape.Length)
 			}
 			if !hasRoom(shape, len(lengths), len(inputs)+len(r.inputs)) {

@@ -59,9 +59,6 @@ func (c Config) checkMemory(device *kernels.Device, config model.Config) error {
 // newLearner takes over m, which it closes even if it fails.
 func newLearner(job *ranks.Job, device *kernels.Device, config Config, m *model.Model, rows rowSource, length int) (*learner, error) {
 	network := graph.NetworkOf(m)
-	if !engine.Packs(backend.Of(device)) {
-		rows = paddedRows{rows, length}
-	}
 	options := engine.TrainOptions{Dropout: float32(config.Dropout), Precision: dtype.BF16, Optimizer: config.optimizer()}
 	if config.Float32 {
 		options.Precision = dtype.F32

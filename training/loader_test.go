@@ -12,6 +12,19 @@ import (
 	"github.com/minigpt-go/minigpt/training/internal/tokencache"
 )
 
+// paddedRows are rows as they were before packing.
+type paddedRows struct {
+	rowSource
+	length int
+}
+
+func (p paddedRows) read(inputs, targets []int32, n uint64) int {
+	for i := p.rowSource.read(inputs, targets, n); i < p.length; i++ {
+		inputs[i], targets[i] = 0, noTarget
+	}
+	return p.length
+}
+
 func TestPackedStepsEqualPaddedOnes(t *testing.T) {
 	const length, count = 40, 12
 	random, total := rand.New(rand.NewPCG(1, 2)), 0

@@ -67,16 +67,3 @@ func (s shuffledRows) tokensIn(from, to uint64) (tokens int64) {
 	}
 	return tokens
 }
-
-// paddedRows are for a device that cannot pack.
-type paddedRows struct {
-	rowSource
-	length int
-}
-
-func (p paddedRows) read(inputs, targets []int32, n uint64) int {
-	for i := p.rowSource.read(inputs, targets, n); i < p.length; i++ {
-		inputs[i], targets[i] = 0, noTarget
-	}
-	return p.length
-}

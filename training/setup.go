@@ -99,7 +99,7 @@ func newRun(ctx context.Context, device *kernels.Device, options Options, t text
 		return nil, Start{}, err
 	}
 	r := &run{
-		state: s, job: job, dir: options.Dir, tokenizer: tok, learner: l, heldOut: data.heldOut.on(device), encoding: data.encoding, onProgress: options.OnProgress,
+		state: s, job: job, dir: options.Dir, tokenizer: tok, learner: l, heldOut: data.heldOut, encoding: data.encoding, onProgress: options.OnProgress,
 		checkpoints: newCheckpointer(options.Dir, l, *cmp.Or(options.saves, &defaultSavePolicy)),
 	}
 	start := Start{

@@ -27,20 +27,28 @@ func windowAndScale(s *backend.Step) (window, scale uint64) {
 	return integer(min(cmp.Or(s.Window, noWindow), noWindow)), float(cmp.Or(s.Scale, 1/float32(math.Sqrt(float64(s.HeadDim)))))
 }
 
+// ifPacked is the address of an array that only a packed call has, or 0.
+func (p *pass) ifPacked(offset int) uint64 {
+	if p.Packed == 0 {
+		return 0
+	}
+	return p.inCall(offset)
+}
+
 func (p *pass) attention(s *backend.Step) {
-	if p.rows%s.SequenceLength != 0 && p.err == nil && !p.dryRun {
+	if p.Packed == 0 && p.rows%s.SequenceLength != 0 && p.err == nil && !p.dryRun {
 		p.err = fmt.Errorf("%d rows are not whole sequences of %d", p.rows, s.SequenceLength)
 	}
 	window, scale := windowAndScale(s)
 	run := func(kernel string, heads int, operands ...uint64) {
 		module, shape := "attention", launch.WarpPerHead(p.rows, heads)
-		flash := launch.Flash(p.rows/s.SequenceLength, s.SequenceLength, heads, s.HeadDim)
+		flash := launch.Flash(cmp.Or(p.Packed, p.rows/s.SequenceLength), s.SequenceLength, heads, s.HeadDim)
 		if p.onTensorCores(s) && flash.SharedBytes <= p.device.SharedBytes {
 			module, shape = fmt.Sprint("flash_", s.HeadDim), flash
 		}
 		p.launch(module, kernel, shape, append([]uint64{
 			integer(p.rows), integer(s.SequenceLength), integer(s.Heads), integer(s.KVHeads), integer(s.HeadDim),
-			window, scale, p.block, uint64(s.Stream), float(s.Rate),
+			window, scale, p.block, uint64(s.Stream), float(s.Rate), p.ifPacked(p.Starts), p.ifPacked(p.PaddedRows),
 		}, operands...)...)
 	}
 	if s.Kind == backend.Attention {

@@ -38,6 +38,6 @@ var launchers = map[backend.Kind]func(*pass, *backend.Step){
 	backend.Add:            func(p *pass, s *backend.Step) { p.add(p.inUse(s.Out[0]), at(s.In[0]), at(s.In[1]), s.In[1].Cols) },
 	backend.Scale:          func(p *pass, s *backend.Step) { p.elementwise(s, "scale", float(s.Factor()), at(s.In[0])) },
 	backend.Dropout: func(p *pass, s *backend.Step) {
-		p.elementwise(s, "dropout", p.block, uint64(s.Stream), float(s.Rate), at(s.In[0]), at(s.Residual))
+		p.elementwise(s, "dropout", p.block, uint64(s.Stream), float(s.Rate), p.ifPacked(p.PaddedRows), at(s.In[0]), at(s.Residual))
 	},
 }

@@ -44,10 +44,13 @@ func TestPackingChangesNeitherLossNorGradients(t *testing.T) {
 			config = must(testmodel.Windowed(t.TempDir(), config, 11))
 		}
 		// The loss without dropout and with it, and then the gradients.
-		results := func(b engine.Batch, sequences int) []float64 {
+		results := func(b engine.Batch, sequences int, roundsUp bool) []float64 {
 			network := graph.NetworkOf(must(testmodel.Seeded(config, 1)))
 			trainer := must(engine.NewTrainer(host, network, engine.BatchShape{Sequences: sequences, Length: longest}, engine.TrainOptions{Dropout: 0.2}))
 			defer trainer.Close()
+			if roundsUp {
+				trainer.RoundRowsUp()
+			}
 			scored, err := trainer.Loss(b)
 			err = errors.Join(err, trainer.Accumulate(b))
 			loss, _, failure := trainer.Result()
@@ -62,10 +65,14 @@ func TestPackingChangesNeitherLossNorGradients(t *testing.T) {
 			}
 			return values
 		}
-		got, want := results(packed, 3), results(padded, len(lengths))
-		for i := range want {
-			if !(math.Abs(got[i]-want[i]) <= 1e-5*(0.1+math.Abs(want[i]))) {
-				t.Fatalf("%s: value %d is %g, want %g", architecture, i, got[i], want[i])
+		want := results(padded, len(lengths), false)
+		for name, got := range map[string][]float64{
+			"packed": results(packed, 3, false), "filled to the brim": results(packed, 3, true), "filled by several": results(packed, 6, true),
+		} {
+			for i := range want {
+				if !(math.Abs(got[i]-want[i]) <= 1e-5*(0.1+math.Abs(want[i]))) {
+					t.Fatalf("%s, %s: value %d is %g, want %g", architecture, name, i, got[i], want[i])
+				}
 			}
 		}
 	}

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
@@ -53,7 +52,6 @@ type batchRunner struct {
 	vocabulary int
 	positions  []int32
 	packer     packer
-	packs      bool
 	call       backend.Call
 	scalar     []float32 // not an array: cgo refuses memory that lies beside Go pointers
 }
@@ -63,16 +61,14 @@ func (r *resources) newBatchRunner(network *graph.Network, shape BatchShape) bat
 	for i := range positions {
 		positions[i] = int32(i % shape.Length)
 	}
+	_, onHost := r.backend.(backend.Host)
 	return batchRunner{
 		shape: shape, vocabulary: network.Vocabulary, positions: positions,
-		packer: packer{shape: shape}, packs: Packs(r.backend), scalar: make([]float32, 1),
+		packer: packer{shape: shape, roundsUp: !onHost}, scalar: make([]float32, 1),
 	}
 }
 
 func (r *batchRunner) check(b Batch) error {
-	if len(b.Lengths) > 0 && !r.packs {
-		return errors.New("this device takes only whole sequences; pad them")
-	}
 	rows := len(b.Tokens)
 	if rows == 0 || !r.shape.divides(rows, b.Lengths) || rows > len(r.positions) || len(b.Targets) != rows {
 		return fmt.Errorf("%d tokens and %d targets are not a batch of up to %d sequences of %d",

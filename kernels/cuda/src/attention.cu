@@ -5,10 +5,12 @@
 template <class T>
 __global__ void attention(ATTENTION_FORWARD(T)) {
   const Heads heads{queryHeads, kvHeads, dim, window, scale};
-  const u64 row = warpInGrid() / queryHeads, first = row - row % length;
-  const u32 head = warpInGrid() % queryHeads, kvHead = head / heads.group();
+  const u64 row = warpInGrid() / queryHeads;
   if (row >= rows) return;
-  const Dropout dropout(call, stream, rate);
+  const auto sequence = Sequence::around(row, longest, starts, paddedRows);
+  const u64 first = sequence.first;
+  const u32 head = warpInGrid() % queryHeads, kvHead = head / heads.group();
+  const Dropout dropout = sequence.dropout(call, stream, rate);
   const u32 key = dropout.key(row, queryHeads, head);
   const float logSum = attend(
       heads, qkv + heads.queryAt(row, head), row - first + 1, [&](u32 j) { return qkv + heads.keyAt(first + j, kvHead); },
@@ -34,10 +36,12 @@ __device__ inline Link link(Heads heads, const T* dy, const T* qkv, u64 row, u32
 template <class T>
 __global__ void queryGradients(ATTENTION_BACKWARD(T)) {
   const Heads heads{queryHeads, kvHeads, dim, window, scale};
-  const u64 row = warpInGrid() / queryHeads, first = row - row % length;
-  const u32 head = warpInGrid() % queryHeads, count = row - first + 1;
+  const u64 row = warpInGrid() / queryHeads;
   if (row >= rows) return;
-  const Dropout dropout(call, stream, rate);
+  const auto sequence = Sequence::around(row, longest, starts, paddedRows);
+  const u64 first = sequence.first;
+  const u32 head = warpInGrid() % queryHeads, count = row - first + 1;
+  const Dropout dropout = sequence.dropout(call, stream, rate);
   const u32 key = dropout.key(row, queryHeads, head);
   const float delta = dot(dy + heads.outputAt(row, head), y + heads.outputAt(row, head), dim);
   if (laneIndex() == 0) deltas[warpInGrid()] = delta;
@@ -55,15 +59,17 @@ FOR_BOTH_TYPES(queryGradients)
 template <class T>
 __global__ void keyGradients(ATTENTION_BACKWARD(T)) {
   const Heads heads{queryHeads, kvHeads, dim, window, scale};
-  const u64 keyRow = warpInGrid() / kvHeads, end = min(keyRow - keyRow % length + length, keyRow + window);
+  const u64 keyRow = warpInGrid() / kvHeads;
   const u32 kvHead = warpInGrid() % kvHeads;
   if (keyRow >= rows) return;
-  const Dropout dropout(call, stream, rate);
+  const auto sequence = Sequence::around(keyRow, longest, starts, paddedRows);
+  const u64 end = min(u64(sequence.first + sequence.length), keyRow + window);
+  const Dropout dropout = sequence.dropout(call, stream, rate);
   WarpVector keySum, valueSum;
   for (u32 head = kvHead * heads.group(); head < (kvHead + 1) * heads.group(); head++) {
     for (u64 base = keyRow; base < end; base += 32) {
       const u64 row = base + laneIndex(), queryIndex = row * queryHeads + head;
-      const float keep = dropout.factor(dropout.key(row, queryHeads, head), keyRow % length);
+      const float keep = dropout.factor(dropout.key(row, queryHeads, head), keyRow - sequence.first);
       const Link l = row < end ? link(heads, dy, qkv, row, head, keyRow, logSums[queryIndex], deltas[queryIndex], keep) : Link{};
       const u32 count = min(end - base, 32ull);
       keySum.add(l.pull, count, dim, [&](u32 lane, u32 d) { return widen(qkv[heads.queryAt(base + lane, head) + d]); });

@@ -83,8 +83,30 @@ __device__ inline float attend(Heads heads, const T* query, u32 count, KeyAt key
   return top + log2f(total);
 }
 
+// The rows of one sequence. starts and paddedRows are those of backend.Packing, or null.
+struct Sequence {
+  u32 first, length;
+  u32 padding;  // how many rows packing has saved before it
+
+  __device__ Sequence(u32 index, u32 longest, const u32* starts)
+      : first(starts ? starts[index] : index * longest), length(starts ? starts[index + 1] - first : longest), padding(index * longest - first) {}
+
+  __device__ static Sequence around(u32 row, u32 longest, const u32* starts, const u32* paddedRows) {
+    return Sequence((paddedRows ? paddedRows[row] : row) / longest, longest, starts);
+  }
+
+  // Masks go by where the rows would be with their padding.
+  __device__ Dropout dropout(const Call* call, u32 stream, float rate) const {
+    Dropout shifted(call, stream, rate);
+    shifted.firstRow += padding;
+    return shifted;
+  }
+};
+
 // All the training kernels, plain and flash, take these. deltas holds dy·y for each
 // query: the kernel for the queries' gradients fills it, and that for the keys' reads it.
-#define ATTENTION_SHAPE u32 rows, u32 length, u32 queryHeads, u32 kvHeads, u32 dim, u32 window, float scale, const Call *call, u32 stream, float rate
+#define ATTENTION_SHAPE \
+  u32 rows, u32 longest, u32 queryHeads, u32 kvHeads, u32 dim, u32 window, float scale, const Call *call, u32 stream, float rate, \
+      const u32 *starts, const u32 *paddedRows
 #define ATTENTION_FORWARD(T) ATTENTION_SHAPE, const T *qkv, T *y, float *logSums
 #define ATTENTION_BACKWARD(T) ATTENTION_SHAPE, const T *dy, const T *qkv, const T *y, const float *logSums, float *deltas, T *dqkv

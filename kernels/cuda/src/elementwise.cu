@@ -68,12 +68,12 @@ __global__ void scale(u32 rows, u32 cols, float factor, const T* x, T* y) {
 FOR_BOTH_TYPES(scale)
 
 template <class T>
-__global__ void dropout(u32 rows, u32 cols, const Call* call, u32 stream, float rate, const T* x, const T* residual, T* y) {
+__global__ void dropout(u32 rows, u32 cols, const Call* call, u32 stream, float rate, const u32* paddedRows, const T* x, const T* residual, T* y) {
   const Place at(rows, cols);
   if (!at.count) return;
   const auto in = loadEight(x, at.index, at.count), addend = loadEight(residual, at.index, at.count);
   const Dropout mask(call, stream, rate);
-  const u32 key = mask.key(at.row);
+  const u32 key = mask.key(paddedRows ? paddedRows[at.row] : at.row);
   storeEight(y, at.index, at.count, [&](int i) { return in[i] * mask.factor(key, at.col + i) + addend[i]; });
 }
 FOR_BOTH_TYPES(dropout)

@@ -18,26 +18,32 @@ struct Stage {
 };
 using Stages = Stage[2];
 
-// A block's tile. Those of one head are neighbours, so that they share the cache.
-struct Owned {
-  u32 tiles, tile, head, count;
-  u64 sequence, row;  // the first row of each
+__device__ inline u32 tilesOf(u32 rows) { return (rows + kTileRows - 1) / kTileRows; }
 
-  __device__ Owned(u32 length, u32 heads, bool lastFirst) {
-    tiles = (length + kTileRows - 1) / kTileRows;
+// A block's tile. Those of one head are neighbours, so that they share the cache. Every
+// sequence has the blocks of the longest, and those past its end have nothing to do.
+struct Owned {
+  Sequence sequence;
+  u32 tile, head, count;
+  u64 row;  // its first
+
+  __device__ Owned(u32 longest, const u32* starts, u32 heads, bool lastFirst) : sequence(blockIdx.x / tilesOf(longest) / heads, longest, starts) {
+    const u32 tiles = tilesOf(longest);
     tile = lastFirst ? tiles - 1 - blockIdx.x % tiles : blockIdx.x % tiles;  // the longest job starts first
     head = blockIdx.x / tiles % heads;
-    sequence = u64(blockIdx.x / tiles / heads) * length;
-    row = sequence + tile * kTileRows;
-    count = length - tile * kTileRows;
+    row = sequence.first + tile * kTileRows;
+    count = sequence.length - tile * kTileRows;
   }
+
+  __device__ bool isEmpty() const { return tile * kTileRows >= sequence.length; }
 };
 
 // Calls use(stage, tile) on the keys and values that a block's queries can see.
 template <class Use>
-__device__ inline void streamKeys(Heads heads, const Owned& own, u32 length, const bf16* qkv, Use use) {
+__device__ inline void streamKeys(Heads heads, const Owned& own, const bf16* qkv, Use use) {
+  const u32 length = own.sequence.length;
   Stages& stages = sharedAs<Stages>();
-  const bf16* keys = qkv + heads.keyAt(own.sequence, own.head / heads.group());
+  const bf16* keys = qkv + heads.keyAt(own.sequence.first, own.head / heads.group());
   auto fetch = [&](u32 tile) {
     const bf16* from = keys + u64(tile * kTileRows) * heads.stride();
     stages[tile % 2].first.fetch(from, heads.stride(), length - tile * kTileRows);
@@ -68,13 +74,14 @@ __device__ inline Stage& spareStage(const Owned& own) { return sharedAs<Stages>(
 
 extern "C" __global__ void __launch_bounds__(kFlashThreads, kBlocksAtOnce + 1) attention(ATTENTION_FORWARD(bf16)) {
   const Heads heads{queryHeads, kvHeads, kDim, window, scale};
-  const Owned own(length, queryHeads, true);
+  const Owned own(longest, starts, queryHeads, true);
+  if (own.isEmpty()) return;
   const Rows queries(qkv + heads.queryAt(own.row, own.head), heads.stride(), own.count);
-  const Dropout dropout(call, stream, rate);
+  const Dropout dropout = own.sequence.dropout(call, stream, rate);
   const u32 keys[2] = {dropout.key(own.row + ownRow(0), queryHeads, own.head), dropout.key(own.row + ownRow(2), queryHeads, own.head)};
   RunningSoftmax softmax;
   Sums sums;
-  streamKeys(heads, own, length, qkv, [&](const Stage& stage, u32 tile) {
+  streamKeys(heads, own, qkv, [&](const Stage& stage, u32 tile) {
     float weights[kTileRows / 8][4];
     queries.against(stage.first, 0, weights);
     if (tile == own.tile) forEach(weights, [&](float& w, int n, int e) { w = ownColumn(n, e) > ownRow(e) ? kMinusInfinity : w; });
@@ -93,11 +100,12 @@ extern "C" __global__ void __launch_bounds__(kFlashThreads, kBlocksAtOnce + 1) a
 
 extern "C" __global__ void __launch_bounds__(kFlashThreads, kBlocksAtOnce) queryGradients(ATTENTION_BACKWARD(bf16)) {
   const Heads heads{queryHeads, kvHeads, kDim, window, scale};
-  const Owned own(length, queryHeads, true);
+  const Owned own(longest, starts, queryHeads, true);
+  if (own.isEmpty()) return;
   const Rows queries(qkv + heads.queryAt(own.row, own.head), heads.stride(), own.count);
   const Rows grads(dy + heads.outputAt(own.row, own.head), queryHeads * kDim, own.count);
   const Rows outputs(y + heads.outputAt(own.row, own.head), queryHeads * kDim, own.count);
-  const Dropout dropout(call, stream, rate);
+  const Dropout dropout = own.sequence.dropout(call, stream, rate);
   float logSum[2], delta[2] = {};
   u32 keys[2];
 #pragma unroll
@@ -115,7 +123,7 @@ extern "C" __global__ void __launch_bounds__(kFlashThreads, kBlocksAtOnce) query
     keys[r] = dropout.key(own.row + ownRow(2 * r), queryHeads, own.head);
   }
   Sums sums;
-  streamKeys(heads, own, length, qkv, [&](const Stage& stage, u32 tile) {
+  streamKeys(heads, own, qkv, [&](const Stage& stage, u32 tile) {
 #pragma unroll
     for (u32 first = 0; first < kTileRows; first += kHalfTile) {
       if (tile == own.tile && first > 16 * warpIndex()) break;
@@ -135,10 +143,11 @@ extern "C" __global__ void __launch_bounds__(kFlashThreads, kBlocksAtOnce) query
 // Here the rows are keys and the columns queries: each of the group's heads in turn.
 extern "C" __global__ void __launch_bounds__(kFlashThreads, kBlocksAtOnce) keyGradients(ATTENTION_BACKWARD(bf16)) {
   const Heads heads{queryHeads, kvHeads, kDim, window, scale};
-  const Owned own(length, kvHeads, false);
-  const Dropout dropout(call, stream, rate);
+  const Owned own(longest, starts, kvHeads, false);
+  if (own.isEmpty()) return;
+  const Dropout dropout = own.sequence.dropout(call, stream, rate);
   Stages& stages = sharedAs<Stages>();
-  const u32 tilesEach = min(own.tiles - own.tile, (window + 2 * kTileRows - 2) / kTileRows), steps = tilesEach * heads.group();
+  const u32 tilesEach = min(tilesOf(own.count), (window + 2 * kTileRows - 2) / kTileRows), steps = tilesEach * heads.group();
   auto fetch = [&](u32 step) {
     Stage& stage = stages[step % 2];
     const u32 head = own.head * heads.group() + step / tilesEach, skipped = step % tilesEach * kTileRows, count = own.count - skipped;

@@ -10,10 +10,10 @@ import (
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 )
 
-// cases leaves an accelerator only those whose weights take the activations' type, and none that is packed.
+// cases leaves an accelerator only those whose weights take the activations' type.
 func (s Subject) cases() []Case {
 	_, onHost := s.Backend.(backend.Host)
-	return slices.DeleteFunc(Cases(), func(c Case) bool { return !onHost && (c.weightType != dtype.F32 || c.lengths != nil) })
+	return slices.DeleteFunc(Cases(), func(c Case) bool { return !onHost && c.weightType != dtype.F32 })
 }
 
 func (s Subject) run(t *testing.T, c Case) outcome {

@@ -197,7 +197,7 @@ func packedCases(op backend.Op, width int) []Case {
 	}
 	windowed.Kind = backend.Attention
 	dropped := windowed
-	dropped.Window, dropped.Rate = 0, 0.25
+	dropped.Window, dropped.Scale, dropped.Rate = 0, 0, 0.25 // a sharp softmax would magnify the rounding of bf16
 	rows := dropped
 	rows.Kind, rows.out = backend.Dropout, width
 	return []Case{windowed, dropped, rows}

@@ -5,6 +5,7 @@ package calldata
 
 import (
 	"math"
+	"math/bits"
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
@@ -15,6 +16,8 @@ import (
 type Shape struct {
 	Rows, LogitRows int
 	HasTargets      bool
+	// Packed is 0, or room for the packed sequences: a power of two, so that counts share a graph.
+	Packed int
 	// Windowed says that the Cached segments have WindowPages.
 	Cached, Windowed bool
 	// Chooses ends the run with a draw, for which the logits may need adjusting first.
@@ -26,6 +29,9 @@ func ShapeOf(call *backend.Call) Shape {
 	s := Shape{
 		Rows: len(call.Tokens), LogitRows: len(call.LogitRows),
 		HasTargets: len(call.Targets) > 0, Cached: len(call.Segments) > 0, Chooses: len(call.Choices) > 0,
+	}
+	if sequences := len(call.Starts) - 1; sequences > 0 {
+		s.Packed = max(leastPacked, 1<<bits.Len(uint(sequences-1)))
 	}
 	s.Windowed = s.Cached && len(call.Segments[0].WindowPages) > 0
 	for _, choice := range call.Choices {
@@ -41,10 +47,12 @@ type Layout struct {
 	Shape
 	Tokens, Positions, Targets, CachedRows, WindowRows, LogitRowList  int
 	TopK, TopP, MinP, Temperatures, Seeds, DrawPositions, Adjustments int
+	Starts, PaddedRows                                                int
 	lists                                                             int
 }
 
 const (
+	leastPacked     = 8
 	headerBytes     = 64
 	cachedRowWords  = 4
 	adjustmentWords = 7
@@ -66,6 +74,7 @@ func (s Shape) Layout() Layout {
 	l := Layout{
 		Shape: s, Tokens: place(true, s.Rows, 4), Positions: place(true, s.Rows, 4), Targets: place(s.HasTargets, s.Rows, 4),
 		CachedRows: place(s.Cached, s.Rows, 4*cachedRowWords), WindowRows: place(s.Windowed, s.Rows, 4*cachedRowWords),
+		Starts: place(s.Packed > 0, s.Packed+1, 4), PaddedRows: place(s.Packed > 0, s.Rows, 4),
 		LogitRowList: place(true, s.LogitRows, 4),
 		TopK:         perChoice(4), TopP: perChoice(4), MinP: perChoice(4), Temperatures: perChoice(4),
 		Seeds: perChoice(8), DrawPositions: perChoice(8), Adjustments: perChoice(4 * adjustmentWords),
@@ -102,6 +111,13 @@ func (l *Layout) Pack(block []byte, call *backend.Call, addresses, windowAddress
 	copy(array[int32](block, l.Positions), call.Positions)
 	copy(array[int32](block, l.Targets), call.Targets)
 	copy(array[int32](block, l.LogitRowList), call.LogitRows)
+	if l.Packed > 0 {
+		copy(array[int32](block, l.PaddedRows), call.PaddedRows)
+		starts := array[int32](block, l.Starts)
+		for i := range l.Packed + 1 { // the spare room holds empty sequences
+			starts[i] = call.Starts[min(i, len(call.Starts)-1)]
+		}
+	}
 
 	end := l.lists
 	rows, windowRows := array[uint32](block, l.CachedRows), array[uint32](block, l.WindowRows)

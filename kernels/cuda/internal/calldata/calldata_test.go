@@ -45,3 +45,16 @@ func TestPackedCallReadsBack(t *testing.T) {
 		}
 	}
 }
+
+func TestSpareRoomHoldsEmptySequences(t *testing.T) {
+	call := &backend.Call{Tokens: make([]int32, 5), Positions: make([]int32, 5)}
+	call.AddSequence(2, 10)
+	call.AddSequence(3, 10)
+	layout := ShapeOf(call).Layout()
+	block := dtype.Bytes(make([]uint64, layout.Size(call)/8))
+	layout.Pack(block, call, nil, nil)
+	starts, padded := array[int32](block, layout.Starts)[:layout.Packed+1], array[int32](block, layout.PaddedRows)[:5]
+	if !slices.Equal(starts, []int32{0, 2, 5, 5, 5, 5, 5, 5, 5}) || !slices.Equal(padded, []int32{0, 1, 10, 11, 12}) {
+		t.Errorf("the starts are %v, and the padded rows %v", starts, padded)
+	}
+}

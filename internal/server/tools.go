@@ -109,7 +109,7 @@ func (c *compilation) readParameters(t tool, callRequired bool) *grammar.Grammar
 // and it takes no arguments but those that it lists.
 func argumentsSchema(function *fields) string {
 	schema := function.object("parameters", function.values["parameters"])
-	if !function.has("parameters") {
+	if len(schema.values) == 0 {
 		return `{"type":"object","additionalProperties":false}`
 	}
 	var added []string
@@ -126,8 +126,5 @@ func argumentsSchema(function *fields) string {
 		added = append(added, `"additionalProperties":false`)
 	}
 	text := string(function.values["parameters"])
-	if len(schema.values) > 0 {
-		added = append(added, text[1:len(text)-1])
-	}
-	return "{" + strings.Join(added, ",") + "}"
+	return "{" + strings.Join(append(added, text[1:len(text)-1]), ",") + "}"
 }

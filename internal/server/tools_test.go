@@ -24,7 +24,9 @@ var toolReplies = map[byte][]string{
 	'4': {"<tool_call>{'name': ", "'weather'}</tool_call>"},
 	'5': {"<tool_call>\n{\"name\": \"weather\", \"arguments\": {\"city\": \"Oslo\"}}\n</tool_call>",
 		"\n<tool_call>\n{\"name\": \"weather\", \"arguments\": {\"city\": \"Zürich\"}}\n</tool_call>"},
+	'6': {"<tool_call>\n{\"name\": \"weather\", \"arguments\": {}}\n</tool", "_call>"},
 	'L': {`{"name": "weather", `, `"parameters": {"city": "Oslo"}}`},
+	'M': {`{"name": "weather", "parameters": {"town": 3}}`},
 	'R': {"Hm.\n", "</think>\n\n", `{"city": "Oslo"}`},
 	'>': {"It is ", "warm."},
 }
@@ -106,6 +108,7 @@ func TestCallsAndReasoningComeBack(t *testing.T) {
 		{hermes, "2", withWeather + `, "parallel_tool_calls": false`, answer{"Two cities.", "I will look.", oslo, "tool_calls"}},
 		{hermes, "2", withWeather + `, "max_tokens": 5`, answer{"Two cities.", "I will look.", oslo, "length"}},
 		{hermes, "2", `"max_tokens": 2`, answer{"Two", "", "", "length"}},
+		{hermes, "6", withWeather + `, "max_tokens": 1`, answer{"", "", "weather{}", "length"}},
 		{hermes, "3", withWeather, answer{"", "", `weather{"city": 3}`, "tool_calls"}},
 		{hermes, "4", withWeather, answer{"", text('4'), "", "stop"}},
 		{hermes, "5", withWeather + `, "tool_choice": "required"`, answer{"", "", oslo, "tool_calls"}},
@@ -114,6 +117,8 @@ func TestCallsAndReasoningComeBack(t *testing.T) {
 		{hermes, "L", withWeather, answer{"", text('L'), "", "stop"}},
 		{llama, "L", withWeather, answer{"", "", oslo, "tool_calls"}},
 		{llama, "L", strict, answer{"", "", oslo, "tool_calls"}},
+		{llama, "L", strict + `, "response_format": {"type": "json_object"}`, answer{"", "", oslo, "tool_calls"}},
+		{llama, "M", strict + `, "response_format": {"type": "json_object"}`, answer{"", text('M'), "", "stop"}},
 		{llama, ">", strict, answer{"", "It is warm.", "", "stop"}},
 	} {
 		if got := c.server.ask(c.content, c.fields); got != c.want {
@@ -122,6 +127,12 @@ func TestCallsAndReasoningComeBack(t *testing.T) {
 	}
 	if got := hermes.ask("3", strict+`, "temperature": 1`); !strings.Contains(got.calls, "Oslo") && !strings.Contains(got.calls, "rich") {
 		t.Errorf("a strict tool let through %q", got)
+	}
+	for _, none := range []string{``, `, "parameters": null`, `, "parameters": { }`} {
+		got := hermes.ask("1", `"tool_choice": "required", "logit_bias": {"125": 5}, "tools": [{"function": {"name": "weather"`+none+`}}]`)
+		if strings.Join(strings.Fields(got.calls), "") != "weather{}" {
+			t.Errorf("no parameters, spelt %q, gave %q", none, got)
+		}
 	}
 	if _, text, _ := hermes.call(chats, `{"messages": [{"role": "user", "content": "1"}], `+withWeather+`}`); !strings.Contains(text, `"content":null`) {
 		t.Errorf("a reply of only a call is %s", text)

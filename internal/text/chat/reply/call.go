@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/minigpt-go/minigpt/internal/text/chat"
+	"github.com/minigpt-go/minigpt/internal/text/grammar"
 )
 
 // callScanner finds the end of a JSON object that comes in pieces. It gives up at the first byte
@@ -48,8 +49,11 @@ func (s *callScanner) scan(text []byte) bool {
 // decodeCall refuses a call of a tool that was not offered.
 func (p *Parser) decodeCall(text []byte) (call chat.Call, ok bool) {
 	var fields map[string]json.RawMessage
-	if json.Unmarshal(text, &fields) != nil || json.Unmarshal(fields["name"], &call.Name) != nil ||
-		!slices.ContainsFunc(p.Tools, func(t Tool) bool { return t.Name == call.Name }) {
+	if json.Unmarshal(text, &fields) != nil || json.Unmarshal(fields["name"], &call.Name) != nil {
+		return call, false
+	}
+	tool := slices.IndexFunc(p.Tools, func(t Tool) bool { return t.Name == call.Name })
+	if tool < 0 {
 		return call, false
 	}
 	call.Arguments = cmp.Or(string(fields["arguments"]), string(fields["parameters"]))
@@ -59,5 +63,24 @@ func (p *Parser) decodeCall(text []byte) (call chat.Call, ok bool) {
 	case strings.HasPrefix(call.Arguments, `"`): // as models learn from data in OpenAI's form
 		_ = json.Unmarshal([]byte(call.Arguments), &call.Arguments)
 	}
+	// Llama's calls have no marker, so JSON that the grammar let through as content can look like one.
+	if held := p.Tools[tool].Arguments; held != nil && p.Form == chat.Llama && !matches(held, call.Arguments) {
+		return call, false
+	}
 	return call, strings.HasPrefix(call.Arguments, "{") && json.Valid([]byte(call.Arguments))
+}
+
+// matches reports whether text is one of g's.
+func matches(g *grammar.Grammar, text string) bool {
+	const eos = 256
+	tokens := make([]string, eos+1)
+	for b := range eos {
+		tokens[b] = string([]byte{byte(b)})
+	}
+	m, ok := grammar.NewVocabulary(tokens, nil, []int32{eos}).Start(g), true
+	for i := 0; ok && i < len(text); i++ {
+		m, ok = m.Next(int32(text[i]))
+	}
+	_, complete := m.Next(eos)
+	return ok && complete
 }

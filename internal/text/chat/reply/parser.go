@@ -25,7 +25,7 @@ type Layout struct {
 type Tool struct {
 	// Name needs no escape in JSON.
 	Name string
-	// Arguments is needed only for a grammar.
+	// Arguments is nil unless the reply is held to a grammar.
 	Arguments *grammar.Grammar
 }
 

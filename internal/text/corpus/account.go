@@ -25,6 +25,7 @@ type reading struct {
 	// fields are those met, and ignored those of them that are not read.
 	fields  map[string]bool
 	ignored []string
+	unread  []string // keys of messages
 	count   int
 	warning string
 }
@@ -56,8 +57,13 @@ func (a *account) count(shape string) *reading {
 	return a.readings[i]
 }
 
-func (r *reading) addFields(shapes records.Shapes, record records.Record) {
+func (r *reading) addFields(shapes records.Shapes, record records.Record, item records.Item) {
 	const most = 1000
+	for _, key := range item.Unread {
+		if at, known := slices.BinarySearch(r.unread, key); !known && len(r.unread) < most {
+			r.unread = slices.Insert(r.unread, at, key)
+		}
+	}
 	for name := range record {
 		if !r.fields[name] && len(r.fields) < most {
 			r.fields[name] = true
@@ -84,7 +90,7 @@ func (a *account) addFile(path, start string) {
 
 func (a *account) addRecord(shapes records.Shapes, r records.Record, item records.Item, source Source) {
 	first := a.count(item.Shape)
-	if first.addFields(shapes, r); first.count > 1 {
+	if first.addFields(shapes, r, item); first.count > 1 {
 		return
 	}
 	kind, start := "documents", excerpt(item.Text)
@@ -116,6 +122,9 @@ func (a *account) understood() (lines []string) {
 		summary := fmt.Sprintf("Data:  %s, %s", counted, r.description)
 		if slices.Sort(r.ignored); len(r.ignored) > 0 {
 			summary += ", leaving out " + records.ListNames(r.ignored)
+		}
+		if len(r.unread) > 0 {
+			summary += ", leaving out the messages' " + records.ListNames(r.unread)
 		}
 		lines = append(lines, summary, r.first)
 	}

@@ -24,6 +24,12 @@ func TestToolConversations(t *testing.T) {
 		{`{"z": 1, "a": 2.0}`, `"{\"z\":1,\"a\":2.0}"`, `"content": null,`, ``},
 		{`[{"name": "f", "description": "é"}]`, `"[{\"name\":\"f\",\"description\":\"\\u00e9\"}]"`},
 		{`"function": {"name"`, `"name"`, `}}}]`, `}}]`},
+		{`"function": {"name"`, `"name"`, `}}}]`, `}, "type": "tool_call"}]`, `"arguments"`, `"args"`},
+		{`"arguments"`, `"input"`}, {`"arguments"`, `"arguments": "", "parameters"`},
+		{`, "arguments"`, `}, "arguments"`, `}}}]`, `}}]`},
+		{`"reasoning_content"`, `"reasoning"`}, {`"reasoning_content"`, `"reasoning": false, "thinking"`},
+		{`"tool_calls"`, `"toolCalls"`}, {`"role": "tool"`, `"role": "observation"`},
+		{`"assistant", "content": null`, `"function_call"`, `"tool_calls"`, `"value"`},
 	} {
 		got, err := readChats(t, "a.jsonl", strings.NewReplacer(change...).Replace(toolChat))
 		if fingerprints[got.Fingerprint] = true; err != nil || !reflect.DeepEqual(got.Whole, want) || len(fingerprints) > 1 {
@@ -35,6 +41,36 @@ func TestToolConversations(t *testing.T) {
 		if fingerprints[got.Fingerprint] {
 			t.Errorf("the fingerprint does not follow %s", part)
 		}
+	}
+}
+
+func TestToolsInOtherLayouts(t *testing.T) {
+	const system = `{"role": "system", "content": "s", "tools": "[{\"name\": \"f\"}]"}`
+	for messages, want := range map[string]string{
+		system: `s|{"name": "f"}`,
+		system + `, {"role": "system", "content": "", "functions": [{}]}`:                      "two lists",
+		`{"from": "function_call", "value": "{\"name\": \"f\", \"arguments\": {\"a\": 1}}"}`:   `|||||f|{"a": 1}`,
+		`{"from": "function_call", "value": "f(1)"}`:                                           "is not JSON",
+		`{"role": "assistant", "tool_calls": [{"name": "f", "type": "function", "index": 0}]}`: "|||||f|{}",
+		`{"role": "assistant", "tool_calls": [{"name": "f", "params": {"a": 1}}]}`:             `and "arguments"`,
+		`{"role": "assistant", "tool_calls": [{"function": {"name": "f"}, "kwargs": {}}]}`:     `and "arguments"`,
+		`{"role": "tool", "content": {"z":1,"a":"\u00e9"}}`:                                    `{"z": 1, "a": "é"}`,
+		`{"role": "tool", "content": 42}, {"role": "tool", "content": []}`:                     "42|[]",
+		`{"role": "tool", "content": [{"type": "cafe"}, 1]}`:                                   `[{"type": "cafe"}, 1]`,
+		`{"role": "tool", "content": [{"type": "text", "text": "a"}]}`:                         "a",
+		`{"role": "tool", "content": [{"type": "image"}]}`:                                     "is not text",
+	} {
+		got, err := readChats(t, "a.jsonl", `{"messages": [`+messages+`]}`)
+		if err != nil && (len(want) < 9 || !strings.Contains(err.Error(), want)) || err == nil && strings.Join(got.Whole[0].Texts(), "|") != want {
+			t.Errorf("%s: got %+v, %v", messages, got.Whole, err)
+		}
+	}
+}
+
+func TestUnreadKeysOfMessagesAreListed(t *testing.T) {
+	got, err := readChats(t, "a.jsonl", toolChat+`{"messages": [{"role": "assistant", "content": "a", "thoughts": "t", "reasoning": {}, "refusal": null}]}`)
+	if err != nil || !strings.HasSuffix(got.Understood[0], `leaving out the messages' ["reasoning" "thoughts"]`) {
+		t.Errorf("got %q, %v", got.Understood, err)
 	}
 }
 
@@ -56,7 +92,7 @@ func TestVersion1IgnoresToolsAndReasoning(t *testing.T) {
 		return text.Fingerprint
 	}
 	const plain = `{"messages": [{"role": "tool", "content": "a"}, {"role": "assistant", "content": "b"}]}`
-	const full = `{"tools": [{}], "messages": [{"role": "tool", "content": "a", "name": "f"}, {"role": "assistant", "content": "b", "reasoning_content": "r"}]}`
+	const full = `{"tools": [{}], "messages": [{"role": "tool", "content": "a", "name": "f"}, {"role": "assistant", "content": "b", "reasoning_content": "r", "thinking": "r"}]}`
 	if fingerprint(full, true) != fingerprint(plain, false) || fingerprint(full, false) == fingerprint(plain, false) {
 		t.Error("the fields count for an old run, or not for a new one")
 	}

@@ -1,6 +1,7 @@
 package records
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,33 +16,58 @@ var roleAliases = map[string]string{
 	"human": chat.User, "gpt": chat.Assistant, "chatgpt": chat.Assistant, "bard": chat.Assistant, "bing": chat.Assistant, "model": chat.Assistant,
 }
 
+// toolRoleAliases are LLaMA-Factory's.
+var toolRoleAliases = map[string]string{"function_call": chat.Assistant, "observation": chat.Tool}
+
 // Messages reads a list of at least one message, each with role and content or from and value.
 // It refuses tool calls.
 func Messages(v Value) ([]chat.Message, error) {
-	turns, err := Shapes{PlainMessages: true}.turns(v)
-	messages := make([]chat.Message, len(turns))
-	for i, turn := range turns {
+	var item Item
+	err := Shapes{PlainMessages: true}.addTurns(&item, v)
+	messages := make([]chat.Message, len(item.Turns))
+	for i, turn := range item.Turns {
 		messages[i] = turn.Message
 	}
 	return messages, err
 }
 
-func (o Shapes) turns(v Value) ([]chat.Turn, error) {
+func (o Shapes) addTurns(item *Item, v Value) error {
 	var list []Record
 	if json.Unmarshal(v.list(), &list) != nil {
-		return nil, errors.New(`has messages that are not a list of objects in JSON, such as [{"role": "user", "content": "..."}]`)
+		return errors.New(`has messages that are not a list of objects in JSON, such as [{"role": "user", "content": "..."}]`)
 	}
 	if len(list) == 0 {
-		return nil, errors.New("has an empty list of messages; remove it")
+		return errors.New("has an empty list of messages; remove it")
 	}
-	turns := make([]chat.Turn, len(list))
 	for i, fields := range list {
-		var err error
-		if turns[i], err = o.parseTurn(fields); err != nil {
-			return nil, fmt.Errorf("has a message (number %d) %w", i+1, err)
+		turn, err := o.parseTurn(fields)
+		if err != nil {
+			return fmt.Errorf("has a message (number %d) %w", i+1, err)
+		}
+		if !o.PlainMessages && (turn.Role == chat.System || turn.Role == "developer") {
+			if err := item.addTools(fields.take("tools", "functions")); err != nil {
+				return err
+			}
+		}
+		item.Turns, item.Unread = append(item.Turns, turn), append(item.Unread, fields.unread()...)
+	}
+	return nil
+}
+
+// take is firstGiven, and removes that field.
+func (r Record) take(names ...string) Value {
+	for _, name := range names {
+		if key, ok := r.key(name); ok && r[key].given() {
+			defer delete(r, key)
+			return r[key]
 		}
 	}
-	return turns, nil
+	return Value{}
+}
+
+// unread names the fields that have not been taken, and are not null.
+func (r Record) unread() []string {
+	return slices.DeleteFunc(r.Names(), func(name string) bool { return !r[name].given() })
 }
 
 // firstGiven is the first of the named fields that is not null.
@@ -55,9 +81,13 @@ func (r Record) firstGiven(names ...string) (value Value) {
 }
 
 func (o Shapes) parseTurn(fields Record) (chat.Turn, error) {
-	written, _ := fields.firstGiven("role", "from").Text()
+	written, _ := fields.take("role", "from").Text()
 	role := strings.ToLower(strings.TrimSpace(written))
 	if alias, ok := roleAliases[role]; ok {
+		role = alias
+	}
+	onlyCalls := role == "function_call"
+	if alias, ok := toolRoleAliases[role]; ok && !o.PlainMessages {
 		role = alias
 	}
 	switch {
@@ -85,8 +115,20 @@ func (o Shapes) parseTurn(fields Record) (chat.Turn, error) {
 			return chat.Turn{}, err
 		}
 	}
-	given := fields.firstGiven("content", "value")
-	content, ok := parseContent(given)
+	given, parse := fields.take("content", "value"), parseContent
+	if onlyCalls {
+		calls := bytes.TrimSpace(given.list())
+		if !bytes.HasPrefix(calls, []byte("[")) {
+			calls = fmt.Appendf(nil, "[%s]", calls)
+		}
+		if !parseCalls(calls, &turn) || turn.Calls == nil {
+			return chat.Turn{}, errors.New(`whose role is "function_call", but whose value is not JSON with ` + callShape)
+		}
+		return turn, nil
+	} else if isResult(role) && !o.PlainMessages {
+		parse = parseResult
+	}
+	content, ok := parse(given)
 	if !ok && (given.given() || len(turn.Calls) == 0) {
 		return chat.Turn{}, errors.New(`whose "content" is missing or is not text`)
 	}

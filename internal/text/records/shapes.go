@@ -34,6 +34,8 @@ type Item struct {
 	chat.Conversation
 	// Pair marks a prompt and its completion, which need no chat template.
 	Pair bool
+	// Unread are the keys of its messages that are left out, with repeats.
+	Unread []string
 }
 
 // A shape is known by its needed fields. Each field has one or more names.
@@ -202,14 +204,16 @@ func (r Record) scalar(names []string) (string, error) {
 }
 
 // conversation puts the record's system message, if it has one, before the turns, and adds its tools.
-func (r Record) conversation(turns []chat.Turn) (Item, error) {
+func (r Record) conversation(item Item) (Item, error) {
 	text, err := r.scalar(system)
-	if text != "" && len(turns) > 0 && turns[0].Role != chat.System {
-		turns = slices.Insert(turns, 0, say(chat.System, text))
+	if text != "" && len(item.Turns) > 0 && item.Turns[0].Role != chat.System {
+		item.Turns = slices.Insert(item.Turns, 0, say(chat.System, text))
 	}
-	offered, toolsErr := parseTools(r[r.firstKey(tools)])
-	return Item{Conversation: chat.Conversation{Turns: turns, Tools: offered}}, cmp.Or(err, toolsErr)
+	err = cmp.Or(err, item.addTools(r[r.firstKey(tools)]))
+	return item, err
 }
+
+func itemOf(turns []chat.Turn) Item { return Item{Conversation: chat.Conversation{Turns: turns}} }
 
 func say(role, content string) chat.Turn {
 	return chat.Turn{Message: chat.Message{Role: role, Content: content}}
@@ -227,11 +231,11 @@ func exchange(question, answer string) []chat.Turn {
 }
 
 func readMessages(o Shapes, r Record, s *shape) (Item, error) {
-	turns, err := o.turns(r[r.firstKey(s.needs[0])])
-	if err != nil {
+	var item Item
+	if err := o.addTurns(&item, r[r.firstKey(s.needs[0])]); err != nil {
 		return Item{}, err
 	}
-	return r.conversation(turns)
+	return r.conversation(item)
 }
 
 func readAlpaca(_ Shapes, r Record, s *shape) (Item, error) {
@@ -254,22 +258,21 @@ func readAlpaca(_ Shapes, r Record, s *shape) (Item, error) {
 	if instruction != "" && input != "" {
 		instruction += "\n\n"
 	}
-	return r.conversation(append(turns, exchange(instruction+input, output)...))
+	return r.conversation(itemOf(append(turns, exchange(instruction+input, output)...)))
 }
 
 func readPair(o Shapes, r Record, s *shape) (Item, error) {
 	// TRL also writes each half as a list of messages.
 	if first, second := r[r.firstKey(s.needs[0])], r[r.firstKey(s.needs[1])]; seemsMessages(first) {
-		prompt, err1 := o.turns(first)
-		completion, err2 := o.turns(second)
-		if err := cmp.Or(err1, err2); err != nil {
+		var item Item
+		if err := cmp.Or(o.addTurns(&item, first), o.addTurns(&item, second)); err != nil {
 			return Item{}, err
 		}
-		return r.conversation(append(prompt, completion...))
+		return r.conversation(item)
 	}
 	prompt, err1 := r.scalar(s.needs[0])
 	completion, err2 := r.scalar(s.needs[1])
-	item, err3 := r.conversation(exchange(prompt, completion))
+	item, err3 := r.conversation(itemOf(exchange(prompt, completion)))
 	item.Pair = len(item.Turns) > 0 && item.Turns[0].Role != chat.System && item.Tools == nil
 	return item, cmp.Or(err1, err2, err3)
 }

@@ -1,8 +1,10 @@
 package records
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
+	"slices"
 
 	"github.com/minigpt-go/minigpt/internal/text/chat"
 	"github.com/minigpt-go/minigpt/internal/text/chat/render"
@@ -34,42 +36,95 @@ func (v Value) object() (string, bool) {
 	return text, err == nil
 }
 
-// parseToolFields reads what tools and reasoning add to a message.
+// addTools refuses a second list that is not the same.
+func (item *Item) addTools(v Value) error {
+	tools, err := parseTools(v)
+	if item.Tools == nil {
+		item.Tools = tools
+	} else if tools != nil && !slices.Equal(tools, item.Tools) {
+		return errors.New(`has two lists of "tools" that differ; keep one`)
+	}
+	return err
+}
+
+func isResult(role string) bool { return role == chat.Tool || role == "ipython" }
+
+// parseResult spells out a result that is data: any JSON but null, a string, or a message's parts.
+func parseResult(v Value) (string, bool) {
+	var parts []struct{ Type string }
+	_ = json.Unmarshal(v.JSON, &parts) // anything else has none
+	if !v.given() || v.JSON[0] == '"' || slices.ContainsFunc(parts, func(part struct{ Type string }) bool {
+		return slices.Contains([]string{"text", "image", "image_url", "audio"}, part.Type)
+	}) {
+		return parseContent(v)
+	}
+	value, err1 := render.FromJSON(string(v.JSON), func(string) {})
+	text, err2 := render.ToJSON(value)
+	return text, err1 == nil && err2 == nil
+}
+
+// parseToolFields takes what tools and reasoning add to a message.
 func parseToolFields(fields Record, turn *chat.Turn) error {
-	reasoning, ok := fields.firstGiven("reasoning_content").Text()
+	reasoning, ok := fields.take("reasoning_content").Text()
 	if !ok {
 		return errors.New(`whose "reasoning_content" is not text`)
 	}
-	if turn.Reasoning = Clean(reasoning); turn.Role == chat.Tool || turn.Role == "ipython" {
-		turn.CallID, _ = fields.firstGiven("tool_call_id").Text()
-		turn.Name, _ = fields.firstGiven("name").Text()
-	}
-	var calls []Record
-	if text := fields.firstGiven("tool_calls").list(); len(text) > 0 && json.Unmarshal(text, &calls) != nil {
-		return errors.New(`whose "tool_calls" are not a list of objects`)
-	}
-	for _, fields := range calls {
-		call, ok := parseCall(fields)
-		if !ok {
-			return errors.New(`whose "tool_calls" do not each have a "name", and "arguments" that are a JSON object or the text of one`)
+	for _, name := range []string{"reasoning", "thinking"} { // which may also be switches
+		if text, _ := fields.firstGiven(name).Text(); text != "" && turn.Role == chat.Assistant && cmp.Or(reasoning, text) == text {
+			reasoning, _ = fields.take(name).Text()
 		}
-		turn.Calls = append(turn.Calls, call)
+	}
+	if turn.Reasoning = Clean(reasoning); isResult(turn.Role) {
+		turn.CallID, _ = fields.take("tool_call_id").Text()
+		turn.Name, _ = fields.take("name").Text()
+	}
+	if !parseCalls(fields.take("tool_calls", "toolCalls", "function_calls").list(), turn) {
+		return errors.New(`whose "tool_calls" are not a list of objects that each have ` + callShape)
 	}
 	return nil
 }
 
+const callShape = `a "name", and "arguments" that are a JSON object or the text of one`
+
+func parseCalls(list []byte, turn *chat.Turn) bool {
+	var calls []Record
+	if len(list) > 0 && json.Unmarshal(list, &calls) != nil {
+		return false
+	}
+	for _, fields := range calls {
+		call, ok := parseCall(fields)
+		if !ok {
+			return false
+		}
+		turn.Calls = append(turn.Calls, call)
+	}
+	return true
+}
+
 // parseCall takes the name and arguments from within "function", or else from the call itself.
 func parseCall(fields Record) (call chat.Call, ok bool) {
-	call.ID, _ = fields.firstGiven("id").Text()
-	if function := fields.firstGiven("function"); function.given() {
-		if fields = nil; json.Unmarshal(function.JSON, &fields) != nil {
-			return call, false
+	call.ID, _ = fields.take("id").Text()
+	var function Record
+	if value := fields.take("function"); value.given() && json.Unmarshal(value.JSON, &function) != nil {
+		return call, false
+	}
+	unknown := false
+	for _, r := range []Record{function, fields} {
+		name, _ := r.take("name").Text()
+		call.Name = cmp.Or(call.Name, name)
+		for _, key := range []string{"arguments", "parameters", "args", "input"} {
+			if value := r.take(key); value.given() && len(value.list()) > 0 && cmp.Or(call.Arguments, "{}") == "{}" {
+				if call.Arguments, ok = value.object(); !ok {
+					return call, false
+				}
+			}
 		}
+		r.take("type")
+		r.take("index")
+		unknown = unknown || len(r.unread()) > 0
 	}
-	call.Name, _ = fields.firstGiven("name").Text()
-	call.Arguments, ok = "{}", true
-	if arguments := fields.firstGiven("arguments", "parameters"); len(arguments.list()) > 0 && arguments.given() {
-		call.Arguments, ok = arguments.object()
-	}
-	return call, ok && call.Name != ""
+	// Without arguments, any other key may be what holds them.
+	ok = call.Name != "" && (call.Arguments != "" || !unknown)
+	call.Arguments = cmp.Or(call.Arguments, "{}")
+	return call, ok
 }

@@ -19,6 +19,8 @@ const CallOpen, CallClose = "<tool_call>", "</tool_call>"
 // abilities say which parts of a conversation a template writes.
 type abilities struct {
 	system, tools, calls, severalCalls, results, reasoning bool
+	// wrapsResults says that it puts a result between resultOpen and resultClose.
+	wrapsResults bool
 	// knownForm says that it writes calls in form. If not, form is Hermes.
 	knownForm bool
 	form      CallForm
@@ -42,7 +44,7 @@ func (t *Template) findAbilities() (can abilities) {
 			return ""
 		}
 		text, _ := c.render(c.values, generationPrompt) // what it refuses, it does not write
-		return strings.Join(strings.Fields(c.marking.unmark(text)), "")
+		return squeeze(c.marking.unmark(text))
 	}
 	tools, user := []string{probeTool}, Turn{Message: Message{User, "a"}}
 	call := Turn{Message: Message{Role: Assistant}, Calls: []Call{probeCall}}
@@ -50,7 +52,8 @@ func (t *Template) findAbilities() (can abilities) {
 	asked, called := written(tools, true, user), written(tools, false, user, call)
 	can.tools, can.calls = strings.Contains(asked, probeName), strings.Contains(called, probeValue)
 	can.system = strings.Contains(written(nil, true, Turn{Message: Message{System, probeText}}, user), probeText)
-	can.results = strings.Contains(written(tools, true, user, call, result), probeText)
+	answered := written(tools, true, user, call, result)
+	can.results, can.wrapsResults = strings.Contains(answered, probeText), strings.Contains(answered, squeeze(resultOpen+probeText))
 	can.reasoning = strings.Contains(written(nil, false, user, Turn{Message: Message{Assistant, "b"}, Reasoning: probeText}), probeText)
 	call.Calls = append(call.Calls, probeCall)
 	can.severalCalls = strings.Count(written(tools, false, user, call), probeValue) > 1
@@ -78,6 +81,11 @@ func (can abilities) forExamples(c Conversation) (a adaptation) {
 	if c.usesTools() && (!can.tools || !can.calls || !can.results) {
 		a = can.forReplies()
 	}
-	a.splitCalls, a.writeReasoning = false, !can.reasoning
+	a.forExamples, a.splitCalls, a.writeReasoning = true, can.knownForm && !can.severalCalls, !can.reasoning
+	a.unwrapResults = c.usesTools() && (can.wrapsResults || a.writeResults || a.resultsFollowCalls)
+	a.dropTools = c.listsTools()
 	return a
 }
+
+// squeeze drops white space, with which templates are free.
+func squeeze(text string) string { return strings.Join(strings.Fields(text), "") }

@@ -1,6 +1,8 @@
 package chat
 
 import (
+	"cmp"
+	"encoding/json"
 	"errors"
 	"slices"
 	"strings"
@@ -17,6 +19,9 @@ type adaptation struct {
 	// splitCalls gives each call a message of its own.
 	splitCalls bool
 	hasSystem  bool
+	// forExamples notes each turn's lessons. Records may spell out what the template writes: dropTools
+	// and unwrapResults keep that from coming twice.
+	forExamples, dropTools, unwrapResults bool
 }
 
 const (
@@ -36,6 +41,13 @@ func (a adaptation) apply(c Conversation, r *valueReader) Conversation {
 	turns := make([]Turn, 0, len(c.Turns)+1)
 	var shared []string // the parts of the last turn, if that holds results
 	for i, turn := range c.Turns {
+		if a.forExamples {
+			turn = turn.withLessons(i+1, r)
+		}
+		isResult := turn.Role == Tool || turn.Role == "ipython"
+		if isResult && a.unwrapResults {
+			turn.Content = unwrapped(turn.Content)
+		}
 		if a.writeCalls && len(turn.Calls) > 0 {
 			turn.Content, turn.Calls = withCalls(turn, i, r), nil
 		}
@@ -44,12 +56,13 @@ func (a adaptation) apply(c Conversation, r *valueReader) Conversation {
 				turn.Content = strings.TrimSuffix(turn.Content, "\n") // templates put one before a call
 			}
 		}
-		for ; a.splitCalls && len(turn.Calls) > 1; turn = (Turn{Message: Message{Role: Assistant}, Calls: turn.Calls[1:]}) {
-			turns = append(turns, Turn{Message: turn.Message, Reasoning: turn.Reasoning, Calls: turn.Calls[:1]})
+		for ; a.splitCalls && len(turn.Calls) > 1; turn = (Turn{Message: Message{Role: Assistant}, Calls: turn.Calls[1:], number: turn.number}) {
+			turns = append(turns, turn)
+			turns[len(turns)-1].Calls = turn.Calls[:1]
 		}
 		// Results and a user's message after them share a turn, since some templates want the roles to alternate.
-		switch isResult := writeResults && (turn.Role == Tool || turn.Role == "ipython"); {
-		case isResult:
+		switch {
+		case isResult && writeResults:
 			shared = append(shared, resultOpen+turn.Content+resultClose)
 		case turn.Role == User && shared != nil:
 			turns, shared = appendUser(turns, append(shared, turn.Content)), nil
@@ -57,10 +70,37 @@ func (a adaptation) apply(c Conversation, r *valueReader) Conversation {
 			turns, shared = append(appendUser(turns, shared), turn), nil
 		}
 	}
-	if c.Turns = appendUser(turns, shared); a.describeTools && len(c.Tools) > 0 {
+	if c.Turns = appendUser(turns, shared); a.dropTools {
+		c.Tools = nil
+	} else if a.describeTools && len(c.Tools) > 0 {
 		c.Turns, c.Tools = a.withTools(c.Turns, r.tools(c.Tools), r), nil
 	}
 	return c
+}
+
+// listsTools reports whether the system message defines every tool, in JSON or as Python prints it.
+func (c Conversation) listsTools() bool {
+	if len(c.Tools) == 0 || len(c.Turns) == 0 || c.Turns[0].Role != System {
+		return false
+	}
+	text := strings.ReplaceAll(squeeze(c.Turns[0].Content), "'", `"`)
+	// A sample call has the name too, but no description.
+	return strings.Contains(text, `"description":`) && !slices.ContainsFunc(c.Tools, func(definition string) bool {
+		var tool struct {
+			Name     string
+			Function struct{ Name string }
+		}
+		return json.Unmarshal([]byte(definition), &tool) != nil || !strings.Contains(text, `"name":"`+squeeze(cmp.Or(tool.Function.Name, tool.Name))+`"`)
+	})
+}
+
+// unwrapped is a result without the markers around it, if it has them.
+func unwrapped(result string) string {
+	inner, opens := strings.CutPrefix(strings.TrimSpace(result), strings.TrimSpace(resultOpen))
+	if inner, closes := strings.CutSuffix(inner, strings.TrimSpace(resultClose)); opens && closes {
+		return strings.Trim(inner, "\n")
+	}
+	return result
 }
 
 func appendUser(turns []Turn, parts []string) []Turn {

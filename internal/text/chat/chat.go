@@ -48,6 +48,7 @@ const ChatML = `{% for message in messages %}
 type Template struct {
 	tokenizer  *bpe.Tokenizer
 	compiled   *render.Template
+	place      string // where a user could put another
 	tokenNames map[string]string
 	specials   specials
 	usual      *marking // for all conversations that lack its marks
@@ -57,6 +58,8 @@ type Template struct {
 	abilities  func() abilities
 	// namesThink says that the template or the tokenizer knows of reasoning.
 	namesThink bool
+	// toolUse is nil unless the model has a template of that name.
+	toolUse func() (*Template, error)
 }
 
 // UsesDate reports whether the template may write the date.
@@ -112,6 +115,10 @@ const (
 // Ask is Prompt for a conversation that may have tools. What the template cannot write,
 // or writes in no known [CallForm], goes into the messages' text in the Hermes form.
 func (t *Template) Ask(given Conversation) (Opening, error) {
+	t, err := t.choose(given, abilities.forReplies)
+	if err != nil {
+		return Opening{}, err
+	}
 	can := t.abilities()
 	c, err := t.beginAdapted(given, can.forReplies(), ExampleOptions{Now: time.Now()})
 	if err != nil {

@@ -22,6 +22,10 @@ type Turn struct {
 	Calls     []Call
 	// CallID and Name say which call a tool's result answers.
 	CallID, Name string
+
+	// number is the message's place before any adaptation, and lessons what an example must teach of it.
+	number  int
+	lessons []lesson
 }
 
 // A Call asks for a tool to be run.

@@ -38,9 +38,15 @@ type ExampleOptions struct {
 // that opens the conversation answers nothing, and is not taught.
 //
 // That is one example, the whole conversation, unless the template rewrites earlier
-// turns or ends them with plain text.
+// turns or ends them with plain text. It is an error if the template drops a part of a
+// message that has calls or reasoning.
 func (t *Template) Examples(given Conversation, o ExampleOptions) ([]Example, error) {
-	c, err := t.beginAdapted(given, t.abilities().forExamples(given), o)
+	adapt := func(can abilities) adaptation { return can.forExamples(given) }
+	t, err := t.choose(given, adapt)
+	if err != nil {
+		return nil, err
+	}
+	c, err := t.beginAdapted(given, adapt(t.abilities()), o)
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +92,7 @@ func (t *Template) findEnding() (ending, error) {
 	if text, err := c.render(c.values[:2], false); err != nil {
 		return ending{stops: special}, nil //nolint:nilerr // It may want another conversation, such as one with a system message.
 	} else if !strings.Contains(text, answer) {
-		return ending{}, errors.New("the chat template does not write the assistant's messages; put one that does in " + templatePlace(t.tokenizer))
+		return ending{}, errors.New("the chat template does not write the assistant's messages; put one that does in " + t.place)
 	}
 	text, last := follows(2, false)
 	prompted, _ := follows(2, true)
@@ -177,6 +183,9 @@ func (c *conversation) wholeExample(answers []int, end ending) ([]Example, error
 		if err = errors.Join(err, afterErr); err != nil || stop == 0 {
 			return nil, err
 		}
+		if err := c.checkTaught(c.turns[i], after[commonPrefix([]byte(before), []byte(after)):]); err != nil {
+			return nil, err
+		}
 		fill(mask[start:stop])
 		if offset += len(c.unclosed(after)); k == 0 {
 			opening = text[:offset]
@@ -224,6 +233,9 @@ func (c *conversation) answer(i int, end ending) (ids []int32, start int, err er
 			return nil, 0, err
 		}
 	}
+	if err := c.checkTaught(c.turns[i], reply); err != nil {
+		return nil, 0, err
+	}
 	if ids, err = c.encodeAfter(before, prompt, reply); err != nil {
 		return nil, 0, err
 	}
@@ -261,7 +273,11 @@ func (c *conversation) rebuiltReply(turn Turn, before, after string, end ending)
 	}
 	rest, follows := strings.CutPrefix(after, strings.TrimSuffix(header, c.marking.open))
 	if !follows || header == "" {
-		return "", errors.New("the chat template does not write a tool call after the prompt that asks for it; put one that does in " + templateFile)
+		wayOut := "put a template that keeps it in " + c.place
+		if first := c.turns[0]; first.Role == System && strings.Count(after, first.Content) < strings.Count(before, first.Content) {
+			wayOut = "move the system message, which it drops, into the user's, or " + wayOut
+		}
+		return "", fmt.Errorf("the call in message %d cannot be learnt, as the chat template changes the prompt once a call follows; %s", turn.number, wayOut)
 	}
 	if _, answer, reasons := strings.Cut(rest, ThinkClose); reasons {
 		rest = strings.TrimLeft(strings.TrimPrefix(answer, c.marking.close), "\n")

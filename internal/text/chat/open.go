@@ -38,11 +38,21 @@ func Open(tok *bpe.Tokenizer) (*Template, error) {
 	} else if err != nil {
 		return nil, err
 	}
+	names := tokenNames(tok, config)
+	t, err := newTemplate(tok, names, source, templatePlace(tok))
+	if source := tokenizerfiles.ToolTemplate(files); err == nil && source != "" {
+		t.usesDate = t.usesDate || strings.Contains(source, "strftime_now")
+		t.toolUse = sync.OnceValues(func() (*Template, error) { return newTemplate(tok, names, source, tokenizerfiles.ToolTemplateFile) })
+	}
+	return t, err
+}
+
+func newTemplate(tok *bpe.Tokenizer, names map[string]string, source, place string) (*Template, error) {
 	compiled, err := render.Compile(source)
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the chat template: %w; put a simpler one in %s", err, templatePlace(tok))
+		return nil, fmt.Errorf("cannot read the chat template: %w; put a simpler one in %s", err, place)
 	}
-	t := &Template{tokenizer: tok, compiled: compiled, tokenNames: tokenNames(tok, config), specials: newSpecials(tok.AddedTokens())}
+	t := &Template{tokenizer: tok, compiled: compiled, place: place, tokenNames: names, specials: newSpecials(tok.AddedTokens())}
 	t.usesDate = strings.Contains(source, "strftime_now")
 	t.unmarked, t.ending = t.text(func(text string) string { return text }), sync.OnceValues(t.findEnding)
 	t.abilities = sync.OnceValue(t.findAbilities)
@@ -50,6 +60,21 @@ func Open(tok *bpe.Tokenizer) (*Template, error) {
 		slices.ContainsFunc(tok.AddedTokens(), func(token bpe.AddedToken) bool { return token.Content == ThinkOpen })
 	t.usual, err = t.newMarking(nil)
 	return t, err
+}
+
+// choose returns the model's template for tools, if it has one and the conversation would give it some.
+func (t *Template) choose(c Conversation, adapt func(abilities) adaptation) (*Template, error) {
+	if t.toolUse == nil || len(c.Tools) == 0 {
+		return t, nil
+	}
+	other, err := t.toolUse()
+	if err != nil {
+		return nil, err
+	}
+	if a := adapt(other.abilities()); a.describeTools || a.dropTools {
+		return t, nil
+	}
+	return other, nil
 }
 
 // templatePlace tells a user where a template would be read from.

@@ -177,6 +177,11 @@ func TestNoPublishedTemplateDropsTools(t *testing.T) {
 			}
 		}
 		examples, err := template.Examples(toolLoop, ExampleOptions{})
+		if err == nil && !strings.Contains(strings.Join(learnt(template, examples), "|"), "REASON") {
+			t.Errorf("%s drops the reasoning in silence", name)
+		} else if err != nil && strings.Contains(err.Error(), "leave the reasoning") {
+			examples, err = template.Examples(withWeather(toolLoop.Turns[0], calling("", "", `{"zone":"ARGUMENT"}`), toolLoop.Turns[2], toolLoop.Turns[3]), ExampleOptions{})
+		}
 		if err != nil {
 			t.Logf("%s: %v", name, err)
 			continue

@@ -151,7 +151,7 @@ func fetchConfig(ctx context.Context, s *hub.Snapshot, id hub.ID) error {
 
 // fetchTokenizer gets what there is of a tokenizer, and other files in the same round of requests.
 func fetchTokenizer(ctx context.Context, s *hub.Snapshot, others ...string) error {
-	err := s.Get(ctx, append(others, tokenizerfiles.Main, tokenizerfiles.Config, tokenizerfiles.SpecialTokens, "chat_template.jinja")...)
+	err := s.Get(ctx, append(others, tokenizerfiles.Main, tokenizerfiles.Config, tokenizerfiles.SpecialTokens, tokenizerfiles.Template, tokenizerfiles.ToolTemplateFile)...)
 	if err != nil || s.Has(tokenizerfiles.Main) {
 		return err
 	}

@@ -74,7 +74,9 @@ func loadPreset(name string) (Config, error) {
 		return Config{}, err
 	}
 	preset, err := Config{}.apply(settings)
-	preset.chosen = chosenKeys{}
+	if preset.chosen = (chosenKeys{}); name == defaultPreset {
+		preset.defaultSteps = preset.Steps
+	}
 	return preset, err
 }
 

@@ -24,6 +24,9 @@ func (c Config) followSettings(before Config, settings []setting) (Config, error
 	case sets("steps"):
 		c.Epochs = 0
 	}
+	if sets("steps") || sets("epochs") {
+		c.defaultSteps = 0
+	}
 	c.chosen = chosenKeys{
 		steps:     c.chosen.steps || c.Steps != before.Steps,
 		warmup:    sets("warmup_steps") || c.chosen.warmup && !sets("epochs"),
@@ -73,11 +76,23 @@ func (c Config) withEpochsAs(steps int) Config {
 	return c.withValidations()
 }
 
+// Past five passes over a text the default run learns it by heart, but it needs some steps to learn anything.
+const mostDefaultEpochs, fewestDefaultSteps = 5, 400
+
+func (c Config) defaultShortenedTo(steps int) Config {
+	if c.Steps == c.defaultSteps {
+		c.Steps = min(c.Steps, max(steps, fewestDefaultSteps, c.WarmupSteps))
+	}
+	c.defaultSteps = 0
+	return c
+}
+
 // forData fixes the length of a run whose data makes this many sequences.
 func (c Config) forData(sequences int) (Config, error) {
 	if c.Epochs == 0 {
-		return c, nil
+		return c.defaultShortenedTo(ceilDiv(mostDefaultEpochs*sequences, c.BatchSize)), nil
 	}
+	c.defaultSteps = 0
 	steps := math.Ceil(c.Epochs*float64(sequences)/float64(c.BatchSize) - 1e-9)
 	if steps > maxSteps {
 		return c, badOption("%v epochs would take over %s steps; ask for fewer", c.Epochs, human.Count(maxSteps))

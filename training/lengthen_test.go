@@ -114,3 +114,30 @@ func TestWSD(t *testing.T) {
 		}
 	}
 }
+
+func TestAShortTextShortensOnlyTheDefaultLength(t *testing.T) {
+	load := func(source string, settings ...string) Config {
+		c, err := LoadConfig(source, settings...)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return c
+	}
+	assigned := load("")
+	assigned.Steps = 3000
+	for _, c := range []struct {
+		config          Config
+		sequences, want int
+	}{
+		{load(""), 640, 800}, {load("quick", "width=48"), 3, 400}, {load(""), 5000, 1700},
+		{load("", "steps=1700"), 640, 1700}, {assigned, 640, 3000}, {load("tiny"), 640, 2000},
+	} {
+		fitted, err := c.config.forData(c.sequences)
+		if err != nil || fitted.Steps != c.want {
+			t.Errorf("%d sequences give %d steps, want %d: %v", c.sequences, fitted.Steps, c.want, err)
+		}
+		if differs := (&state{Config: fitted}).departure(Options{Config: c.config}); differs != "" {
+			t.Errorf("the same command would not resume, because of %s", differs)
+		}
+	}
+}

@@ -93,7 +93,7 @@ func (s *state) departure(options Options) string {
 	case options.Config == Config{}:
 		return ""
 	}
-	c := options.Config
+	c := options.Config.defaultShortenedTo(s.Config.Steps)
 	if options.Steps != 0 { // these follow the length in a new run, but this one keeps its own
 		c.Steps, c.Epochs, c.WarmupSteps, c.EvalEvery = s.Config.Steps, s.Config.Epochs, s.Config.WarmupSteps, s.Config.EvalEvery
 	}

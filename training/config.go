@@ -77,8 +77,8 @@ type Config struct {
 
 	// chosen is zero except while a config is being loaded, or waits for its Epochs to become Steps.
 	chosen chosenKeys
-	// defaultSteps, while it equals Steps, says that nobody chose the length, so a short text may shorten it.
-	defaultSteps int
+	// unchosen is zero except in the default preset, until its run begins.
+	unchosen unchosenKeys
 }
 
 const (

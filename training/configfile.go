@@ -75,7 +75,7 @@ func loadPreset(name string) (Config, error) {
 	}
 	preset, err := Config{}.apply(settings)
 	if preset.chosen = (chosenKeys{}); name == defaultPreset {
-		preset.defaultSteps = preset.Steps
+		preset.unchosen = unchosenKeys{steps: preset.Steps, mlpWidth: true}
 	}
 	return preset, err
 }
@@ -111,6 +111,8 @@ func parseFile(data []byte, preset func(name string) (Config, error)) (Config, e
 	if i := slices.IndexFunc(settings, func(s setting) bool { return s.key == presetKey }); i >= 0 {
 		name = strings.ToLower(settings[i].value)
 		settings = slices.Delete(settings, i, i+1)
+	} else if slices.ContainsFunc(settings, func(s setting) bool { return s.key == "lora_rank" && s.value != "0" }) {
+		name = loraPreset
 	}
 	base, err := preset(name)
 	if err != nil {

@@ -11,6 +11,12 @@ import (
 // chosenKeys remembers what the user has set, since the rest follows the length of the run.
 type chosenKeys struct{ steps, warmup, evalEvery bool }
 
+// unchosenKeys are what the default preset still adapts. While steps equals Steps, a short text may shorten the run.
+type unchosenKeys struct {
+	steps    int
+	mlpWidth bool
+}
+
 // followSettings fits the warm-up to one layer of settings, which has changed before into c.
 func (c Config) followSettings(before Config, settings []setting) (Config, error) {
 	sets := func(key string) bool {
@@ -25,7 +31,10 @@ func (c Config) followSettings(before Config, settings []setting) (Config, error
 		c.Epochs = 0
 	}
 	if sets("steps") || sets("epochs") {
-		c.defaultSteps = 0
+		c.unchosen.steps = 0
+	}
+	if c.unchosen.mlpWidth = c.unchosen.mlpWidth && !sets("mlp_width"); c.unchosen.mlpWidth && c.Width != before.Width {
+		c.MLPWidth = 0
 	}
 	c.chosen = chosenKeys{
 		steps:     c.chosen.steps || c.Steps != before.Steps,
@@ -80,10 +89,10 @@ func (c Config) withEpochsAs(steps int) Config {
 const mostDefaultEpochs, fewestDefaultSteps = 5, 400
 
 func (c Config) defaultShortenedTo(steps int) Config {
-	if c.Steps == c.defaultSteps {
+	if c.Steps == c.unchosen.steps {
 		c.Steps = min(c.Steps, max(steps, fewestDefaultSteps, c.WarmupSteps))
 	}
-	c.defaultSteps = 0
+	c.unchosen = unchosenKeys{}
 	return c
 }
 
@@ -92,7 +101,7 @@ func (c Config) forData(sequences int) (Config, error) {
 	if c.Epochs == 0 {
 		return c.defaultShortenedTo(ceilDiv(mostDefaultEpochs*sequences, c.BatchSize)), nil
 	}
-	c.defaultSteps = 0
+	c.unchosen = unchosenKeys{}
 	steps := math.Ceil(c.Epochs*float64(sequences)/float64(c.BatchSize) - 1e-9)
 	if steps > maxSteps {
 		return c, badOption("%v epochs would take over %s steps; ask for fewer", c.Epochs, human.Count(maxSteps))

@@ -123,6 +123,9 @@ func TestAShortTextShortensOnlyTheDefaultLength(t *testing.T) {
 		}
 		return c
 	}
+	if wide, set := load("", "width=384"), load("", "mlp_width=160", "width=384"); wide.MLPWidth != 0 || set.MLPWidth != 160 {
+		t.Errorf("a wider default has the MLP %d, and %d where it was set", wide.MLPWidth, set.MLPWidth)
+	}
 	assigned := load("")
 	assigned.Steps = 3000
 	for _, c := range []struct {

@@ -104,6 +104,9 @@ func firstRun(ctx context.Context, device *kernels.Device, options Options) (*ru
 	r, start, err := newRun(ctx, device, options, t, tok, options.Init)
 	if err == nil && options.addsChatML {
 		options.audience().say("The model had no chat template, so it gets ChatML, with the tokens " + strings.Join(chatMLTokens, " and ") + ".")
+		if options.Config.adapts() {
+			options.audience().say("An adapter cannot train those tokens, so replies may not stop; if they do not, tune without --lora.")
+		}
 	}
 	return r, start, err
 }

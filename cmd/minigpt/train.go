@@ -206,7 +206,9 @@ func (o *trainOptions) checkBeforeDownload(name, source string, settings []strin
 }
 
 func (o *trainOptions) planFineTune(ctx context.Context, s *streams) (options training.Options, err error) {
-	o.config.lora = o.config.lora || o.config.sets("lora_rank")
+	if rank, set := o.config.value("lora_rank"); set && rank != "0" {
+		o.config.lora = true
+	}
 	if err := o.checkBeforeDownload(o.init, o.config.source, o.config.settings()); err != nil {
 		return options, err
 	}

@@ -36,10 +36,18 @@ func (f *configFlags) registerShortcut(cmd *cobra.Command, name, usage string) {
 func (f *configFlags) settings() []string { return slices.Concat(f.set, f.shortcuts) }
 
 func (f *configFlags) sets(key string) bool {
-	return slices.ContainsFunc(f.settings(), func(setting string) bool {
-		name, _, _ := strings.Cut(setting, "=")
-		return strings.TrimSpace(name) == key
-	})
+	_, set := f.value(key)
+	return set
+}
+
+// value is the last that the flags give a key.
+func (f *configFlags) value(key string) (string, bool) {
+	for _, setting := range slices.Backward(f.settings()) {
+		if name, value, _ := strings.Cut(setting, "="); strings.TrimSpace(name) == key {
+			return strings.TrimSpace(value), true
+		}
+	}
+	return "", false
 }
 
 func (f *configFlags) load() (training.Config, error) {

@@ -12,19 +12,25 @@ package quant
 import (
 	"encoding/binary"
 	"math"
+	"slices"
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 )
 
 const (
-	tileRows = 6
+	// maxTileRows is the most rows that any instruction set takes at once.
+	maxTileRows = 12
+	// blockPrefetches is how often the assembly prefetches for each block.
+	blockPrefetches = 9
 	// Adding rounder leaves the nearest integer in a float's low bits.
 	rounder = 3 << 22
+	// mostInput is the largest integer of a row that two signed bytes can stand for, as NEON needs.
+	mostInput = 127<<8 + 127
 	// leastTop stands in for a smaller largest element, and keeps its inverse finite.
 	leastTop = 0x1p-100
 )
 
-// tile is y = x·wᵀ·scales + bias + addend for up to tileRows rows and one panel.
+// tile is y = x·wᵀ·scales + bias + addend for a few rows and one panel.
 // Strides count elements.
 type tile struct {
 	rows, blocks int
@@ -42,15 +48,14 @@ type tile struct {
 	y, bias, addend       []float32 // the last two are optional
 	yStride, addendStride int
 
-	// For each block the assembly prefetches a fixed number of times, starting ahead bytes
-	// into w and moving on by step.
+	// The assembly starts to prefetch ahead bytes into w, and moves on by step.
 	ahead, step int
 }
 
 // kernels is the inner loops of one instruction set.
 type kernels struct {
 	name  string
-	tiles [tileRows]func(*tile) // by rows-1
+	tiles []func(*tile) // by rows-1
 	// largest and round take a positive multiple of vectorUnit elements.
 	largest func(x []float32) uint32
 	round   func(dst []int16, x []float32, factor float32)
@@ -65,9 +70,7 @@ func available() []*kernels { return append(assemblyKernels(), plainKernels()) }
 
 func plainKernels() *kernels {
 	plain := &kernels{name: "plain", largest: largest, round: round, roundRuns: roundRuns, runs: plainRunKernels()}
-	for i := range plain.tiles {
-		plain.tiles[i] = multiply
-	}
+	plain.tiles = slices.Repeat([]func(*tile){multiply}, maxTileRows)
 	return plain
 }
 
@@ -96,13 +99,13 @@ func (k *kernels) quantize(dst []int16, x []float32) float32 {
 	if !(top <= math.MaxFloat32) {
 		return float32(math.NaN())
 	}
-	factor := math.MaxInt16 / top
+	factor := mostInput / top
 	if whole > 0 {
 		k.round(dst[:whole], x[:whole], factor)
 	}
 	round(dst[whole:], x[whole:], factor)
 	clear(dst[len(x):])
-	return top / math.MaxInt16
+	return top / mostInput
 }
 
 func multiply(t *tile) {

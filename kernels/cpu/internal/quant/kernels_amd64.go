@@ -11,148 +11,292 @@ func largestAVX2(x []float32) uint32
 func roundAVX2(dst []int16, x []float32, factor float32)
 
 //go:noescape
-func tile1AVX2(t *tile)
-
-//go:noescape
-func tile2AVX2(t *tile)
-
-//go:noescape
-func tile3AVX2(t *tile)
-
-//go:noescape
-func tile3VNNI(t *tile)
-
-//go:noescape
-func tile4AVX2(t *tile)
-
-//go:noescape
-func tile4VNNI(t *tile)
-
-//go:noescape
-func tile5AVX2(t *tile)
-
-//go:noescape
-func tile5VNNI(t *tile)
-
-//go:noescape
-func tile6AVX2(t *tile)
-
-//go:noescape
-func tile6VNNI(t *tile)
-
-//go:noescape
 func roundRunsAVX2(dst []inputRun, x []float32)
+
+//go:noescape
+func tile1AVX2(t *tile)
 
 //go:noescape
 func tile1Bits4(t *tile)
 
 //go:noescape
-func tile2Bits4(t *tile)
-
-//go:noescape
-func tile3Bits4(t *tile)
-
-//go:noescape
-func tile4Bits4(t *tile)
-
-//go:noescape
-func tile5Bits4(t *tile)
-
-//go:noescape
-func tile6Bits4(t *tile)
-
-//go:noescape
 func tile1Bits5(t *tile)
-
-//go:noescape
-func tile2Bits5(t *tile)
-
-//go:noescape
-func tile3Bits5(t *tile)
-
-//go:noescape
-func tile4Bits5(t *tile)
-
-//go:noescape
-func tile5Bits5(t *tile)
-
-//go:noescape
-func tile6Bits5(t *tile)
 
 //go:noescape
 func tile1Bits6(t *tile)
 
 //go:noescape
-func tile2Bits6(t *tile)
-
-//go:noescape
-func tile3Bits6(t *tile)
-
-//go:noescape
-func tile4Bits6(t *tile)
-
-//go:noescape
-func tile5Bits6(t *tile)
-
-//go:noescape
-func tile6Bits6(t *tile)
-
-//go:noescape
 func tile1Bits8(t *tile)
+
+//go:noescape
+func tile2AVX2(t *tile)
+
+//go:noescape
+func tile2Bits4(t *tile)
+
+//go:noescape
+func tile2Bits5(t *tile)
+
+//go:noescape
+func tile2Bits6(t *tile)
 
 //go:noescape
 func tile2Bits8(t *tile)
 
 //go:noescape
+func tile3AVX2(t *tile)
+
+//go:noescape
+func tile3Bits4(t *tile)
+
+//go:noescape
+func tile3Bits5(t *tile)
+
+//go:noescape
+func tile3Bits6(t *tile)
+
+//go:noescape
 func tile3Bits8(t *tile)
+
+//go:noescape
+func tile4AVX2(t *tile)
+
+//go:noescape
+func tile4Bits4(t *tile)
+
+//go:noescape
+func tile4Bits5(t *tile)
+
+//go:noescape
+func tile4Bits6(t *tile)
 
 //go:noescape
 func tile4Bits8(t *tile)
 
 //go:noescape
-func unpackQ8_0(t *tile)
+func tile5AVX2(t *tile)
 
 //go:noescape
-func streamQ8_0(t *tile)
+func tile5Bits4(t *tile)
 
 //go:noescape
-func unpackQ4_0(t *tile)
+func tile5Bits5(t *tile)
 
 //go:noescape
-func streamQ4_0(t *tile)
+func tile5Bits6(t *tile)
 
 //go:noescape
-func unpackQ4_1(t *tile)
+func tile6AVX2(t *tile)
 
 //go:noescape
-func streamQ4_1(t *tile)
+func tile6Bits4(t *tile)
 
 //go:noescape
-func unpackQ5_0(t *tile)
+func tile6Bits5(t *tile)
 
 //go:noescape
-func streamQ5_0(t *tile)
+func tile6Bits6(t *tile)
 
 //go:noescape
-func unpackQ5_1(t *tile)
+func tile1VNNI(t *tile)
 
 //go:noescape
-func streamQ5_1(t *tile)
+func wholeTile1VNNI(t *tile)
 
 //go:noescape
-func unpackQ4_K(t *tile)
+func halvedTile1VNNI(t *tile)
 
 //go:noescape
-func streamQ4_K(t *tile)
+func tile2VNNI(t *tile)
 
 //go:noescape
-func unpackQ5_K(t *tile)
+func wholeTile2VNNI(t *tile)
 
 //go:noescape
-func streamQ5_K(t *tile)
+func halvedTile2VNNI(t *tile)
 
 //go:noescape
-func unpackQ6_K(t *tile)
+func tile3VNNI(t *tile)
 
 //go:noescape
-func streamQ6_K(t *tile)
+func wholeTile3VNNI(t *tile)
+
+//go:noescape
+func halvedTile3VNNI(t *tile)
+
+//go:noescape
+func tile4VNNI(t *tile)
+
+//go:noescape
+func wholeTile4VNNI(t *tile)
+
+//go:noescape
+func halvedTile4VNNI(t *tile)
+
+//go:noescape
+func tile5VNNI(t *tile)
+
+//go:noescape
+func wholeTile5VNNI(t *tile)
+
+//go:noescape
+func halvedTile5VNNI(t *tile)
+
+//go:noescape
+func tile6VNNI(t *tile)
+
+//go:noescape
+func wholeTile6VNNI(t *tile)
+
+//go:noescape
+func halvedTile6VNNI(t *tile)
+
+//go:noescape
+func tile7VNNI(t *tile)
+
+//go:noescape
+func wholeTile7VNNI(t *tile)
+
+//go:noescape
+func halvedTile7VNNI(t *tile)
+
+//go:noescape
+func tile8VNNI(t *tile)
+
+//go:noescape
+func wholeTile8VNNI(t *tile)
+
+//go:noescape
+func halvedTile8VNNI(t *tile)
+
+//go:noescape
+func tile9VNNI(t *tile)
+
+//go:noescape
+func wholeTile9VNNI(t *tile)
+
+//go:noescape
+func halvedTile9VNNI(t *tile)
+
+//go:noescape
+func tile10VNNI(t *tile)
+
+//go:noescape
+func wholeTile10VNNI(t *tile)
+
+//go:noescape
+func halvedTile10VNNI(t *tile)
+
+//go:noescape
+func tile11VNNI(t *tile)
+
+//go:noescape
+func wholeTile11VNNI(t *tile)
+
+//go:noescape
+func halvedTile11VNNI(t *tile)
+
+//go:noescape
+func tile12VNNI(t *tile)
+
+//go:noescape
+func wholeTile12VNNI(t *tile)
+
+//go:noescape
+func halvedTile12VNNI(t *tile)
+
+//go:noescape
+func unpackQ8_0AVX2(t *tile)
+
+//go:noescape
+func streamQ8_0AVX2(t *tile)
+
+//go:noescape
+func unpackQ8_0VNNI(t *tile)
+
+//go:noescape
+func streamQ8_0VNNI(t *tile)
+
+//go:noescape
+func unpackQ4_0AVX2(t *tile)
+
+//go:noescape
+func streamQ4_0AVX2(t *tile)
+
+//go:noescape
+func unpackQ4_0VNNI(t *tile)
+
+//go:noescape
+func streamQ4_0VNNI(t *tile)
+
+//go:noescape
+func unpackQ4_1AVX2(t *tile)
+
+//go:noescape
+func streamQ4_1AVX2(t *tile)
+
+//go:noescape
+func unpackQ4_1VNNI(t *tile)
+
+//go:noescape
+func streamQ4_1VNNI(t *tile)
+
+//go:noescape
+func unpackQ5_0AVX2(t *tile)
+
+//go:noescape
+func streamQ5_0AVX2(t *tile)
+
+//go:noescape
+func unpackQ5_0VNNI(t *tile)
+
+//go:noescape
+func streamQ5_0VNNI(t *tile)
+
+//go:noescape
+func unpackQ5_1AVX2(t *tile)
+
+//go:noescape
+func streamQ5_1AVX2(t *tile)
+
+//go:noescape
+func unpackQ5_1VNNI(t *tile)
+
+//go:noescape
+func streamQ5_1VNNI(t *tile)
+
+//go:noescape
+func unpackQ4_KAVX2(t *tile)
+
+//go:noescape
+func streamQ4_KAVX2(t *tile)
+
+//go:noescape
+func unpackQ4_KVNNI(t *tile)
+
+//go:noescape
+func streamQ4_KVNNI(t *tile)
+
+//go:noescape
+func unpackQ5_KAVX2(t *tile)
+
+//go:noescape
+func streamQ5_KAVX2(t *tile)
+
+//go:noescape
+func unpackQ5_KVNNI(t *tile)
+
+//go:noescape
+func streamQ5_KVNNI(t *tile)
+
+//go:noescape
+func unpackQ6_KAVX2(t *tile)
+
+//go:noescape
+func streamQ6_KAVX2(t *tile)
+
+//go:noescape
+func unpackQ6_KVNNI(t *tile)
+
+//go:noescape
+func streamQ6_KVNNI(t *tile)

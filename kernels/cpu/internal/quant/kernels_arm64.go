@@ -5,6 +5,18 @@
 package quant
 
 //go:noescape
+func largestNEON(x []float32) uint32
+
+//go:noescape
+func roundNEON(dst []int16, x []float32, factor float32)
+
+//go:noescape
+func int8Tile1(t *tile)
+
+//go:noescape
+func int8Tile2(t *tile)
+
+//go:noescape
 func roundRunsNEON(dst []inputRun, x []float32)
 
 //go:noescape

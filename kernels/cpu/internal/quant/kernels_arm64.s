@@ -5,6 +5,659 @@
 #include "go_asm.h"
 #include "textflag.h"
 
+TEXT ·largestNEON(SB), NOSPLIT, $0-28
+	MOVD x_base+0(FP), R0
+	VMOVI $0, V0.B16
+	MOVD x_len+8(FP), R1
+
+vector:
+	FMOVQ.P 16(R0), F1
+	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
+	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
+	SUBS $4, R1
+	BGT vector
+	WORD $0x6ea0a400 // umaxp v0.4s, v0.4s, v0.4s
+	WORD $0x6ea0a400 // umaxp v0.4s, v0.4s, v0.4s
+	FMOVS F0, ret+24(FP)
+	RET
+
+TEXT ·roundNEON(SB), NOSPLIT, $0-52
+	MOVD dst_base+0(FP), R0
+	MOVD x_base+24(FP), R1
+	FMOVS factor+48(FP), F2
+	VDUP V2.S[0], V2.S4
+	MOVD x_len+32(FP), R2
+
+pair:
+	FMOVQ.P 16(R1), F0
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
+	FMOVQ.P 16(R1), F1
+	WORD $0x6e22dc21 // fmul v1.4s, v1.4s, v2.4s
+	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
+	VUZP1 V1.H8, V0.H8, V0.H8
+	FMOVQ.P F0, 16(R0)
+	SUBS $8, R2
+	BGT pair
+	RET
+
+TEXT ·int8Tile1(SB), NOSPLIT, $0-8
+	MOVD t+0(FP), R0
+	MOVD tile_w(R0), R1
+	MOVD tile_blocks(R0), R2
+	MOVD tile_ahead(R0), R3
+	MOVD tile_step(R0), R4
+	MOVD $0x80, R5
+	VDUP R5, V28.H8
+	ADD R1, R3
+	LSL $6, R2, R5
+	MOVD tile_x(R0), R6
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+
+block:
+	FLDPQ.P 32(R6), (F24, F25)
+	VUZP1 V25.B16, V24.B16, V16.B16
+	VADD V28.H8, V24.H8, V24.H8
+	VADD V28.H8, V25.H8, V25.H8
+	VUZP2 V25.B16, V24.B16, V17.B16
+	FLDPQ.P 32(R6), (F24, F25)
+	VUZP1 V25.B16, V24.B16, V18.B16
+	VADD V28.H8, V24.H8, V24.H8
+	VADD V28.H8, V25.H8, V25.H8
+	VUZP2 V25.B16, V24.B16, V19.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	PRFM (R3), PLDL1KEEP
+	ADD R4, R3
+	FMOVQ 0(R1), F26
+	FMOVQ 32(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4f90e308 // sdot v8.4s, v24.16b, v16.4b[0]
+	WORD $0x4f91e309 // sdot v9.4s, v24.16b, v17.4b[0]
+	WORD $0x4f90e32a // sdot v10.4s, v25.16b, v16.4b[0]
+	WORD $0x4f91e32b // sdot v11.4s, v25.16b, v17.4b[0]
+	PRFM (R3), PLDL1KEEP
+	ADD R4, R3
+	FMOVQ 64(R1), F26
+	FMOVQ 96(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4fb0e308 // sdot v8.4s, v24.16b, v16.4b[1]
+	WORD $0x4fb1e309 // sdot v9.4s, v24.16b, v17.4b[1]
+	WORD $0x4fb0e32a // sdot v10.4s, v25.16b, v16.4b[1]
+	WORD $0x4fb1e32b // sdot v11.4s, v25.16b, v17.4b[1]
+	PRFM (R3), PLDL1KEEP
+	ADD R4, R3
+	FMOVQ 128(R1), F26
+	FMOVQ 160(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4f90eb08 // sdot v8.4s, v24.16b, v16.4b[2]
+	WORD $0x4f91eb09 // sdot v9.4s, v24.16b, v17.4b[2]
+	WORD $0x4f90eb2a // sdot v10.4s, v25.16b, v16.4b[2]
+	WORD $0x4f91eb2b // sdot v11.4s, v25.16b, v17.4b[2]
+	PRFM (R3), PLDL1KEEP
+	ADD R4, R3
+	FMOVQ 192(R1), F26
+	FMOVQ 224(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4fb0eb08 // sdot v8.4s, v24.16b, v16.4b[3]
+	WORD $0x4fb1eb09 // sdot v9.4s, v24.16b, v17.4b[3]
+	WORD $0x4fb0eb2a // sdot v10.4s, v25.16b, v16.4b[3]
+	WORD $0x4fb1eb2b // sdot v11.4s, v25.16b, v17.4b[3]
+	PRFM (R3), PLDL1KEEP
+	ADD R4, R3
+	FMOVQ 256(R1), F26
+	FMOVQ 288(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4f92e308 // sdot v8.4s, v24.16b, v18.4b[0]
+	WORD $0x4f93e309 // sdot v9.4s, v24.16b, v19.4b[0]
+	WORD $0x4f92e32a // sdot v10.4s, v25.16b, v18.4b[0]
+	WORD $0x4f93e32b // sdot v11.4s, v25.16b, v19.4b[0]
+	PRFM (R3), PLDL1KEEP
+	ADD R4, R3
+	FMOVQ 320(R1), F26
+	FMOVQ 352(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4fb2e308 // sdot v8.4s, v24.16b, v18.4b[1]
+	WORD $0x4fb3e309 // sdot v9.4s, v24.16b, v19.4b[1]
+	WORD $0x4fb2e32a // sdot v10.4s, v25.16b, v18.4b[1]
+	WORD $0x4fb3e32b // sdot v11.4s, v25.16b, v19.4b[1]
+	PRFM (R3), PLDL1KEEP
+	ADD R4, R3
+	FMOVQ 384(R1), F26
+	FMOVQ 416(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4f92eb08 // sdot v8.4s, v24.16b, v18.4b[2]
+	WORD $0x4f93eb09 // sdot v9.4s, v24.16b, v19.4b[2]
+	WORD $0x4f92eb2a // sdot v10.4s, v25.16b, v18.4b[2]
+	WORD $0x4f93eb2b // sdot v11.4s, v25.16b, v19.4b[2]
+	PRFM (R3), PLDL1KEEP
+	ADD R4, R3
+	PRFM (R3), PLDL1KEEP
+	ADD R4, R3
+	FMOVQ 448(R1), F26
+	FMOVQ 480(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4fb2eb08 // sdot v8.4s, v24.16b, v18.4b[3]
+	WORD $0x4fb3eb09 // sdot v9.4s, v24.16b, v19.4b[3]
+	WORD $0x4fb2eb2a // sdot v10.4s, v25.16b, v18.4b[3]
+	WORD $0x4fb3eb2b // sdot v11.4s, v25.16b, v19.4b[3]
+	FMOVQ 512(R1), F26
+	WORD $0x2e613b58 // shll v24.4s, v26.4h, #16
+	WORD $0x6e613b59 // shll2 v25.4s, v26.8h, #16
+	VSHL $8, V9.S4, V9.S4
+	VADD V9.S4, V8.S4, V8.S4
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	VFMLA V24.S4, V8.S4, V0.S4
+	VSHL $8, V11.S4, V11.S4
+	VADD V11.S4, V10.S4, V10.S4
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	VFMLA V25.S4, V10.S4, V1.S4
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	FMOVQ 16(R1), F26
+	FMOVQ 48(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4f90e308 // sdot v8.4s, v24.16b, v16.4b[0]
+	WORD $0x4f91e309 // sdot v9.4s, v24.16b, v17.4b[0]
+	WORD $0x4f90e32a // sdot v10.4s, v25.16b, v16.4b[0]
+	WORD $0x4f91e32b // sdot v11.4s, v25.16b, v17.4b[0]
+	FMOVQ 80(R1), F26
+	FMOVQ 112(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4fb0e308 // sdot v8.4s, v24.16b, v16.4b[1]
+	WORD $0x4fb1e309 // sdot v9.4s, v24.16b, v17.4b[1]
+	WORD $0x4fb0e32a // sdot v10.4s, v25.16b, v16.4b[1]
+	WORD $0x4fb1e32b // sdot v11.4s, v25.16b, v17.4b[1]
+	FMOVQ 144(R1), F26
+	FMOVQ 176(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4f90eb08 // sdot v8.4s, v24.16b, v16.4b[2]
+	WORD $0x4f91eb09 // sdot v9.4s, v24.16b, v17.4b[2]
+	WORD $0x4f90eb2a // sdot v10.4s, v25.16b, v16.4b[2]
+	WORD $0x4f91eb2b // sdot v11.4s, v25.16b, v17.4b[2]
+	FMOVQ 208(R1), F26
+	FMOVQ 240(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4fb0eb08 // sdot v8.4s, v24.16b, v16.4b[3]
+	WORD $0x4fb1eb09 // sdot v9.4s, v24.16b, v17.4b[3]
+	WORD $0x4fb0eb2a // sdot v10.4s, v25.16b, v16.4b[3]
+	WORD $0x4fb1eb2b // sdot v11.4s, v25.16b, v17.4b[3]
+	FMOVQ 272(R1), F26
+	FMOVQ 304(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4f92e308 // sdot v8.4s, v24.16b, v18.4b[0]
+	WORD $0x4f93e309 // sdot v9.4s, v24.16b, v19.4b[0]
+	WORD $0x4f92e32a // sdot v10.4s, v25.16b, v18.4b[0]
+	WORD $0x4f93e32b // sdot v11.4s, v25.16b, v19.4b[0]
+	FMOVQ 336(R1), F26
+	FMOVQ 368(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4fb2e308 // sdot v8.4s, v24.16b, v18.4b[1]
+	WORD $0x4fb3e309 // sdot v9.4s, v24.16b, v19.4b[1]
+	WORD $0x4fb2e32a // sdot v10.4s, v25.16b, v18.4b[1]
+	WORD $0x4fb3e32b // sdot v11.4s, v25.16b, v19.4b[1]
+	FMOVQ 400(R1), F26
+	FMOVQ 432(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4f92eb08 // sdot v8.4s, v24.16b, v18.4b[2]
+	WORD $0x4f93eb09 // sdot v9.4s, v24.16b, v19.4b[2]
+	WORD $0x4f92eb2a // sdot v10.4s, v25.16b, v18.4b[2]
+	WORD $0x4f93eb2b // sdot v11.4s, v25.16b, v19.4b[2]
+	FMOVQ 464(R1), F26
+	FMOVQ 496(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4fb2eb08 // sdot v8.4s, v24.16b, v18.4b[3]
+	WORD $0x4fb3eb09 // sdot v9.4s, v24.16b, v19.4b[3]
+	WORD $0x4fb2eb2a // sdot v10.4s, v25.16b, v18.4b[3]
+	WORD $0x4fb3eb2b // sdot v11.4s, v25.16b, v19.4b[3]
+	FMOVQ 528(R1), F26
+	WORD $0x2e613b58 // shll v24.4s, v26.4h, #16
+	WORD $0x6e613b59 // shll2 v25.4s, v26.8h, #16
+	VSHL $8, V9.S4, V9.S4
+	VADD V9.S4, V8.S4, V8.S4
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	VFMLA V24.S4, V8.S4, V2.S4
+	VSHL $8, V11.S4, V11.S4
+	VADD V11.S4, V10.S4, V10.S4
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	VFMLA V25.S4, V10.S4, V3.S4
+	ADD $544, R1
+	SUBS $1, R2
+	BGT block
+	MOVD tile_scales(R0), R7
+	VLD1R.P 4(R7), [V24.S4]
+	WORD $0x6e38dc00 // fmul v0.4s, v0.4s, v24.4s
+	WORD $0x6e38dc21 // fmul v1.4s, v1.4s, v24.4s
+	WORD $0x6e38dc42 // fmul v2.4s, v2.4s, v24.4s
+	WORD $0x6e38dc63 // fmul v3.4s, v3.4s, v24.4s
+	MOVD ZR, R8
+	MOVD tile_bias(R0), R9
+	CBZ R9, after_bias
+	FLDPQ 0(R9), (F12, F13)
+	FLDPQ 32(R9), (F14, F15)
+	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
+	WORD $0x4e2dd421 // fadd v1.4s, v1.4s, v13.4s
+	WORD $0x4e2ed442 // fadd v2.4s, v2.4s, v14.4s
+	WORD $0x4e2fd463 // fadd v3.4s, v3.4s, v15.4s
+	ADD R8<<2, R9
+
+after_bias:
+	MOVD tile_addendStride(R0), R10
+	MOVD tile_addend(R0), R11
+	CBZ R11, after_addend
+	FLDPQ 0(R11), (F12, F13)
+	FLDPQ 32(R11), (F14, F15)
+	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
+	WORD $0x4e2dd421 // fadd v1.4s, v1.4s, v13.4s
+	WORD $0x4e2ed442 // fadd v2.4s, v2.4s, v14.4s
+	WORD $0x4e2fd463 // fadd v3.4s, v3.4s, v15.4s
+	ADD R10<<2, R11
+
+after_addend:
+	MOVD tile_yStride(R0), R12
+	MOVD tile_y(R0), R13
+	CBZ R13, after_y
+	FSTPQ (F0, F1), 0(R13)
+	FSTPQ (F2, F3), 32(R13)
+	ADD R12<<2, R13
+
+after_y:
+	RET
+
+TEXT ·int8Tile2(SB), NOSPLIT, $0-8
+	MOVD t+0(FP), R0
+	MOVD tile_w(R0), R1
+	MOVD tile_blocks(R0), R2
+	MOVD tile_ahead(R0), R3
+	MOVD tile_step(R0), R4
+	MOVD $0x80, R5
+	VDUP R5, V28.H8
+	ADD R1, R3
+	LSL $6, R2, R5
+	MOVD tile_x(R0), R6
+	ADD R5, R6, R7
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+
+block:
+	FLDPQ.P 32(R6), (F24, F25)
+	VUZP1 V25.B16, V24.B16, V16.B16
+	VADD V28.H8, V24.H8, V24.H8
+	VADD V28.H8, V25.H8, V25.H8
+	VUZP2 V25.B16, V24.B16, V17.B16
+	FLDPQ.P 32(R6), (F24, F25)
+	VUZP1 V25.B16, V24.B16, V18.B16
+	VADD V28.H8, V24.H8, V24.H8
+	VADD V28.H8, V25.H8, V25.H8
+	VUZP2 V25.B16, V24.B16, V19.B16
+	FLDPQ.P 32(R7), (F24, F25)
+	VUZP1 V25.B16, V24.B16, V20.B16
+	VADD V28.H8, V24.H8, V24.H8
+	VADD V28.H8, V25.H8, V25.H8
+	VUZP2 V25.B16, V24.B16, V21.B16
+	FLDPQ.P 32(R7), (F24, F25)
+	VUZP1 V25.B16, V24.B16, V22.B16
+	VADD V28.H8, V24.H8, V24.H8
+	VADD V28.H8, V25.H8, V25.H8
+	VUZP2 V25.B16, V24.B16, V23.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	PRFM (R3), PLDL1KEEP
+	ADD R4, R3
+	FMOVQ 0(R1), F26
+	FMOVQ 32(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4f90e308 // sdot v8.4s, v24.16b, v16.4b[0]
+	WORD $0x4f91e309 // sdot v9.4s, v24.16b, v17.4b[0]
+	WORD $0x4f90e32a // sdot v10.4s, v25.16b, v16.4b[0]
+	WORD $0x4f91e32b // sdot v11.4s, v25.16b, v17.4b[0]
+	WORD $0x4f94e30c // sdot v12.4s, v24.16b, v20.4b[0]
+	WORD $0x4f95e30d // sdot v13.4s, v24.16b, v21.4b[0]
+	WORD $0x4f94e32e // sdot v14.4s, v25.16b, v20.4b[0]
+	WORD $0x4f95e32f // sdot v15.4s, v25.16b, v21.4b[0]
+	PRFM (R3), PLDL1KEEP
+	ADD R4, R3
+	FMOVQ 64(R1), F26
+	FMOVQ 96(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4fb0e308 // sdot v8.4s, v24.16b, v16.4b[1]
+	WORD $0x4fb1e309 // sdot v9.4s, v24.16b, v17.4b[1]
+	WORD $0x4fb0e32a // sdot v10.4s, v25.16b, v16.4b[1]
+	WORD $0x4fb1e32b // sdot v11.4s, v25.16b, v17.4b[1]
+	WORD $0x4fb4e30c // sdot v12.4s, v24.16b, v20.4b[1]
+	WORD $0x4fb5e30d // sdot v13.4s, v24.16b, v21.4b[1]
+	WORD $0x4fb4e32e // sdot v14.4s, v25.16b, v20.4b[1]
+	WORD $0x4fb5e32f // sdot v15.4s, v25.16b, v21.4b[1]
+	PRFM (R3), PLDL1KEEP
+	ADD R4, R3
+	FMOVQ 128(R1), F26
+	FMOVQ 160(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4f90eb08 // sdot v8.4s, v24.16b, v16.4b[2]
+	WORD $0x4f91eb09 // sdot v9.4s, v24.16b, v17.4b[2]
+	WORD $0x4f90eb2a // sdot v10.4s, v25.16b, v16.4b[2]
+	WORD $0x4f91eb2b // sdot v11.4s, v25.16b, v17.4b[2]
+	WORD $0x4f94eb0c // sdot v12.4s, v24.16b, v20.4b[2]
+	WORD $0x4f95eb0d // sdot v13.4s, v24.16b, v21.4b[2]
+	WORD $0x4f94eb2e // sdot v14.4s, v25.16b, v20.4b[2]
+	WORD $0x4f95eb2f // sdot v15.4s, v25.16b, v21.4b[2]
+	PRFM (R3), PLDL1KEEP
+	ADD R4, R3
+	FMOVQ 192(R1), F26
+	FMOVQ 224(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4fb0eb08 // sdot v8.4s, v24.16b, v16.4b[3]
+	WORD $0x4fb1eb09 // sdot v9.4s, v24.16b, v17.4b[3]
+	WORD $0x4fb0eb2a // sdot v10.4s, v25.16b, v16.4b[3]
+	WORD $0x4fb1eb2b // sdot v11.4s, v25.16b, v17.4b[3]
+	WORD $0x4fb4eb0c // sdot v12.4s, v24.16b, v20.4b[3]
+	WORD $0x4fb5eb0d // sdot v13.4s, v24.16b, v21.4b[3]
+	WORD $0x4fb4eb2e // sdot v14.4s, v25.16b, v20.4b[3]
+	WORD $0x4fb5eb2f // sdot v15.4s, v25.16b, v21.4b[3]
+	PRFM (R3), PLDL1KEEP
+	ADD R4, R3
+	FMOVQ 256(R1), F26
+	FMOVQ 288(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4f92e308 // sdot v8.4s, v24.16b, v18.4b[0]
+	WORD $0x4f93e309 // sdot v9.4s, v24.16b, v19.4b[0]
+	WORD $0x4f92e32a // sdot v10.4s, v25.16b, v18.4b[0]
+	WORD $0x4f93e32b // sdot v11.4s, v25.16b, v19.4b[0]
+	WORD $0x4f96e30c // sdot v12.4s, v24.16b, v22.4b[0]
+	WORD $0x4f97e30d // sdot v13.4s, v24.16b, v23.4b[0]
+	WORD $0x4f96e32e // sdot v14.4s, v25.16b, v22.4b[0]
+	WORD $0x4f97e32f // sdot v15.4s, v25.16b, v23.4b[0]
+	PRFM (R3), PLDL1KEEP
+	ADD R4, R3
+	FMOVQ 320(R1), F26
+	FMOVQ 352(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4fb2e308 // sdot v8.4s, v24.16b, v18.4b[1]
+	WORD $0x4fb3e309 // sdot v9.4s, v24.16b, v19.4b[1]
+	WORD $0x4fb2e32a // sdot v10.4s, v25.16b, v18.4b[1]
+	WORD $0x4fb3e32b // sdot v11.4s, v25.16b, v19.4b[1]
+	WORD $0x4fb6e30c // sdot v12.4s, v24.16b, v22.4b[1]
+	WORD $0x4fb7e30d // sdot v13.4s, v24.16b, v23.4b[1]
+	WORD $0x4fb6e32e // sdot v14.4s, v25.16b, v22.4b[1]
+	WORD $0x4fb7e32f // sdot v15.4s, v25.16b, v23.4b[1]
+	PRFM (R3), PLDL1KEEP
+	ADD R4, R3
+	FMOVQ 384(R1), F26
+	FMOVQ 416(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4f92eb08 // sdot v8.4s, v24.16b, v18.4b[2]
+	WORD $0x4f93eb09 // sdot v9.4s, v24.16b, v19.4b[2]
+	WORD $0x4f92eb2a // sdot v10.4s, v25.16b, v18.4b[2]
+	WORD $0x4f93eb2b // sdot v11.4s, v25.16b, v19.4b[2]
+	WORD $0x4f96eb0c // sdot v12.4s, v24.16b, v22.4b[2]
+	WORD $0x4f97eb0d // sdot v13.4s, v24.16b, v23.4b[2]
+	WORD $0x4f96eb2e // sdot v14.4s, v25.16b, v22.4b[2]
+	WORD $0x4f97eb2f // sdot v15.4s, v25.16b, v23.4b[2]
+	PRFM (R3), PLDL1KEEP
+	ADD R4, R3
+	PRFM (R3), PLDL1KEEP
+	ADD R4, R3
+	FMOVQ 448(R1), F26
+	FMOVQ 480(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4fb2eb08 // sdot v8.4s, v24.16b, v18.4b[3]
+	WORD $0x4fb3eb09 // sdot v9.4s, v24.16b, v19.4b[3]
+	WORD $0x4fb2eb2a // sdot v10.4s, v25.16b, v18.4b[3]
+	WORD $0x4fb3eb2b // sdot v11.4s, v25.16b, v19.4b[3]
+	WORD $0x4fb6eb0c // sdot v12.4s, v24.16b, v22.4b[3]
+	WORD $0x4fb7eb0d // sdot v13.4s, v24.16b, v23.4b[3]
+	WORD $0x4fb6eb2e // sdot v14.4s, v25.16b, v22.4b[3]
+	WORD $0x4fb7eb2f // sdot v15.4s, v25.16b, v23.4b[3]
+	FMOVQ 512(R1), F26
+	WORD $0x2e613b58 // shll v24.4s, v26.4h, #16
+	WORD $0x6e613b59 // shll2 v25.4s, v26.8h, #16
+	VSHL $8, V9.S4, V9.S4
+	VADD V9.S4, V8.S4, V8.S4
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	VFMLA V24.S4, V8.S4, V0.S4
+	VSHL $8, V11.S4, V11.S4
+	VADD V11.S4, V10.S4, V10.S4
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	VFMLA V25.S4, V10.S4, V1.S4
+	VSHL $8, V13.S4, V13.S4
+	VADD V13.S4, V12.S4, V12.S4
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	VFMLA V24.S4, V12.S4, V4.S4
+	VSHL $8, V15.S4, V15.S4
+	VADD V15.S4, V14.S4, V14.S4
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	VFMLA V25.S4, V14.S4, V5.S4
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	FMOVQ 16(R1), F26
+	FMOVQ 48(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4f90e308 // sdot v8.4s, v24.16b, v16.4b[0]
+	WORD $0x4f91e309 // sdot v9.4s, v24.16b, v17.4b[0]
+	WORD $0x4f90e32a // sdot v10.4s, v25.16b, v16.4b[0]
+	WORD $0x4f91e32b // sdot v11.4s, v25.16b, v17.4b[0]
+	WORD $0x4f94e30c // sdot v12.4s, v24.16b, v20.4b[0]
+	WORD $0x4f95e30d // sdot v13.4s, v24.16b, v21.4b[0]
+	WORD $0x4f94e32e // sdot v14.4s, v25.16b, v20.4b[0]
+	WORD $0x4f95e32f // sdot v15.4s, v25.16b, v21.4b[0]
+	FMOVQ 80(R1), F26
+	FMOVQ 112(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4fb0e308 // sdot v8.4s, v24.16b, v16.4b[1]
+	WORD $0x4fb1e309 // sdot v9.4s, v24.16b, v17.4b[1]
+	WORD $0x4fb0e32a // sdot v10.4s, v25.16b, v16.4b[1]
+	WORD $0x4fb1e32b // sdot v11.4s, v25.16b, v17.4b[1]
+	WORD $0x4fb4e30c // sdot v12.4s, v24.16b, v20.4b[1]
+	WORD $0x4fb5e30d // sdot v13.4s, v24.16b, v21.4b[1]
+	WORD $0x4fb4e32e // sdot v14.4s, v25.16b, v20.4b[1]
+	WORD $0x4fb5e32f // sdot v15.4s, v25.16b, v21.4b[1]
+	FMOVQ 144(R1), F26
+	FMOVQ 176(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4f90eb08 // sdot v8.4s, v24.16b, v16.4b[2]
+	WORD $0x4f91eb09 // sdot v9.4s, v24.16b, v17.4b[2]
+	WORD $0x4f90eb2a // sdot v10.4s, v25.16b, v16.4b[2]
+	WORD $0x4f91eb2b // sdot v11.4s, v25.16b, v17.4b[2]
+	WORD $0x4f94eb0c // sdot v12.4s, v24.16b, v20.4b[2]
+	WORD $0x4f95eb0d // sdot v13.4s, v24.16b, v21.4b[2]
+	WORD $0x4f94eb2e // sdot v14.4s, v25.16b, v20.4b[2]
+	WORD $0x4f95eb2f // sdot v15.4s, v25.16b, v21.4b[2]
+	FMOVQ 208(R1), F26
+	FMOVQ 240(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4fb0eb08 // sdot v8.4s, v24.16b, v16.4b[3]
+	WORD $0x4fb1eb09 // sdot v9.4s, v24.16b, v17.4b[3]
+	WORD $0x4fb0eb2a // sdot v10.4s, v25.16b, v16.4b[3]
+	WORD $0x4fb1eb2b // sdot v11.4s, v25.16b, v17.4b[3]
+	WORD $0x4fb4eb0c // sdot v12.4s, v24.16b, v20.4b[3]
+	WORD $0x4fb5eb0d // sdot v13.4s, v24.16b, v21.4b[3]
+	WORD $0x4fb4eb2e // sdot v14.4s, v25.16b, v20.4b[3]
+	WORD $0x4fb5eb2f // sdot v15.4s, v25.16b, v21.4b[3]
+	FMOVQ 272(R1), F26
+	FMOVQ 304(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4f92e308 // sdot v8.4s, v24.16b, v18.4b[0]
+	WORD $0x4f93e309 // sdot v9.4s, v24.16b, v19.4b[0]
+	WORD $0x4f92e32a // sdot v10.4s, v25.16b, v18.4b[0]
+	WORD $0x4f93e32b // sdot v11.4s, v25.16b, v19.4b[0]
+	WORD $0x4f96e30c // sdot v12.4s, v24.16b, v22.4b[0]
+	WORD $0x4f97e30d // sdot v13.4s, v24.16b, v23.4b[0]
+	WORD $0x4f96e32e // sdot v14.4s, v25.16b, v22.4b[0]
+	WORD $0x4f97e32f // sdot v15.4s, v25.16b, v23.4b[0]
+	FMOVQ 336(R1), F26
+	FMOVQ 368(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4fb2e308 // sdot v8.4s, v24.16b, v18.4b[1]
+	WORD $0x4fb3e309 // sdot v9.4s, v24.16b, v19.4b[1]
+	WORD $0x4fb2e32a // sdot v10.4s, v25.16b, v18.4b[1]
+	WORD $0x4fb3e32b // sdot v11.4s, v25.16b, v19.4b[1]
+	WORD $0x4fb6e30c // sdot v12.4s, v24.16b, v22.4b[1]
+	WORD $0x4fb7e30d // sdot v13.4s, v24.16b, v23.4b[1]
+	WORD $0x4fb6e32e // sdot v14.4s, v25.16b, v22.4b[1]
+	WORD $0x4fb7e32f // sdot v15.4s, v25.16b, v23.4b[1]
+	FMOVQ 400(R1), F26
+	FMOVQ 432(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4f92eb08 // sdot v8.4s, v24.16b, v18.4b[2]
+	WORD $0x4f93eb09 // sdot v9.4s, v24.16b, v19.4b[2]
+	WORD $0x4f92eb2a // sdot v10.4s, v25.16b, v18.4b[2]
+	WORD $0x4f93eb2b // sdot v11.4s, v25.16b, v19.4b[2]
+	WORD $0x4f96eb0c // sdot v12.4s, v24.16b, v22.4b[2]
+	WORD $0x4f97eb0d // sdot v13.4s, v24.16b, v23.4b[2]
+	WORD $0x4f96eb2e // sdot v14.4s, v25.16b, v22.4b[2]
+	WORD $0x4f97eb2f // sdot v15.4s, v25.16b, v23.4b[2]
+	FMOVQ 464(R1), F26
+	FMOVQ 496(R1), F27
+	VZIP1 V27.H8, V26.H8, V24.H8
+	VZIP2 V27.H8, V26.H8, V25.H8
+	WORD $0x4fb2eb08 // sdot v8.4s, v24.16b, v18.4b[3]
+	WORD $0x4fb3eb09 // sdot v9.4s, v24.16b, v19.4b[3]
+	WORD $0x4fb2eb2a // sdot v10.4s, v25.16b, v18.4b[3]
+	WORD $0x4fb3eb2b // sdot v11.4s, v25.16b, v19.4b[3]
+	WORD $0x4fb6eb0c // sdot v12.4s, v24.16b, v22.4b[3]
+	WORD $0x4fb7eb0d // sdot v13.4s, v24.16b, v23.4b[3]
+	WORD $0x4fb6eb2e // sdot v14.4s, v25.16b, v22.4b[3]
+	WORD $0x4fb7eb2f // sdot v15.4s, v25.16b, v23.4b[3]
+	FMOVQ 528(R1), F26
+	WORD $0x2e613b58 // shll v24.4s, v26.4h, #16
+	WORD $0x6e613b59 // shll2 v25.4s, v26.8h, #16
+	VSHL $8, V9.S4, V9.S4
+	VADD V9.S4, V8.S4, V8.S4
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	VFMLA V24.S4, V8.S4, V2.S4
+	VSHL $8, V11.S4, V11.S4
+	VADD V11.S4, V10.S4, V10.S4
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	VFMLA V25.S4, V10.S4, V3.S4
+	VSHL $8, V13.S4, V13.S4
+	VADD V13.S4, V12.S4, V12.S4
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	VFMLA V24.S4, V12.S4, V6.S4
+	VSHL $8, V15.S4, V15.S4
+	VADD V15.S4, V14.S4, V14.S4
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	VFMLA V25.S4, V14.S4, V7.S4
+	ADD $544, R1
+	SUBS $1, R2
+	BGT block
+	MOVD tile_scales(R0), R8
+	VLD1R.P 4(R8), [V24.S4]
+	WORD $0x6e38dc00 // fmul v0.4s, v0.4s, v24.4s
+	WORD $0x6e38dc21 // fmul v1.4s, v1.4s, v24.4s
+	WORD $0x6e38dc42 // fmul v2.4s, v2.4s, v24.4s
+	WORD $0x6e38dc63 // fmul v3.4s, v3.4s, v24.4s
+	VLD1R.P 4(R8), [V24.S4]
+	WORD $0x6e38dc84 // fmul v4.4s, v4.4s, v24.4s
+	WORD $0x6e38dca5 // fmul v5.4s, v5.4s, v24.4s
+	WORD $0x6e38dcc6 // fmul v6.4s, v6.4s, v24.4s
+	WORD $0x6e38dce7 // fmul v7.4s, v7.4s, v24.4s
+	MOVD ZR, R9
+	MOVD tile_bias(R0), R10
+	CBZ R10, after_bias
+	FLDPQ 0(R10), (F12, F13)
+	FLDPQ 32(R10), (F14, F15)
+	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
+	WORD $0x4e2dd421 // fadd v1.4s, v1.4s, v13.4s
+	WORD $0x4e2ed442 // fadd v2.4s, v2.4s, v14.4s
+	WORD $0x4e2fd463 // fadd v3.4s, v3.4s, v15.4s
+	ADD R9<<2, R10
+	FLDPQ 0(R10), (F12, F13)
+	FLDPQ 32(R10), (F14, F15)
+	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
+	WORD $0x4e2dd4a5 // fadd v5.4s, v5.4s, v13.4s
+	WORD $0x4e2ed4c6 // fadd v6.4s, v6.4s, v14.4s
+	WORD $0x4e2fd4e7 // fadd v7.4s, v7.4s, v15.4s
+	ADD R9<<2, R10
+
+after_bias:
+	MOVD tile_addendStride(R0), R11
+	MOVD tile_addend(R0), R12
+	CBZ R12, after_addend
+	FLDPQ 0(R12), (F12, F13)
+	FLDPQ 32(R12), (F14, F15)
+	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
+	WORD $0x4e2dd421 // fadd v1.4s, v1.4s, v13.4s
+	WORD $0x4e2ed442 // fadd v2.4s, v2.4s, v14.4s
+	WORD $0x4e2fd463 // fadd v3.4s, v3.4s, v15.4s
+	ADD R11<<2, R12
+	FLDPQ 0(R12), (F12, F13)
+	FLDPQ 32(R12), (F14, F15)
+	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
+	WORD $0x4e2dd4a5 // fadd v5.4s, v5.4s, v13.4s
+	WORD $0x4e2ed4c6 // fadd v6.4s, v6.4s, v14.4s
+	WORD $0x4e2fd4e7 // fadd v7.4s, v7.4s, v15.4s
+	ADD R11<<2, R12
+
+after_addend:
+	MOVD tile_yStride(R0), R13
+	MOVD tile_y(R0), R14
+	CBZ R14, after_y
+	FSTPQ (F0, F1), 0(R14)
+	FSTPQ (F2, F3), 32(R14)
+	ADD R13<<2, R14
+	FSTPQ (F4, F5), 0(R14)
+	FSTPQ (F6, F7), 32(R14)
+	ADD R13<<2, R14
+
+after_y:
+	RET
+
 TEXT ·roundRunsNEON(SB), NOSPLIT, $0-48
 	MOVD dst_base+0(FP), R0
 	MOVD dst_len+8(FP), R1
@@ -79,7 +732,6 @@ run:
 	VADDP V11.S4, V11.S4, V12.S4
 	VZIP1 V11.D2, V12.D2, V11.D2
 	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
-	WORD $0x6e2add6b // fmul v11.4s, v11.4s, v10.4s
 	VMOV V10.S[0], V11.S[0]
 	FMOVQ F11, inputRun_scale(R0)
 	ADD $inputRun__size, R0
@@ -168,6 +820,8 @@ run:
 	WORD $0x4f9ceb6f // sdot v15.4s, v27.16b, v28.4b[2]
 	PRFM (R3), PLDL1KEEP
 	ADD R4, R3
+	PRFM (R3), PLDL1KEEP
+	ADD R4, R3
 	FLDPQ (panelRun_integers+448)(R1), (F24, F25)
 	FLDPQ (panelRun_integers+480)(R1), (F26, F27)
 	WORD $0x4fbceb0c // sdot v12.4s, v24.16b, v28.4b[3]
@@ -179,22 +833,22 @@ run:
 	FLDPQ (panelRun_scales+32)(R1), (F26, F27)
 	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
 	WORD $0x6e38dd8c // fmul v12.4s, v12.4s, v24.4s
-	WORD $0x4f9c1180 // fmla v0.4s, v12.4s, v28.s[0]
 	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
 	WORD $0x6e39ddad // fmul v13.4s, v13.4s, v25.4s
-	WORD $0x4f9c11a1 // fmla v1.4s, v13.4s, v28.s[0]
 	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
 	WORD $0x6e3addce // fmul v14.4s, v14.4s, v26.4s
-	WORD $0x4f9c11c2 // fmla v2.4s, v14.4s, v28.s[0]
 	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
 	WORD $0x6e3bddef // fmul v15.4s, v15.4s, v27.4s
-	WORD $0x4f9c11e3 // fmla v3.4s, v15.4s, v28.s[0]
 	FLDPQ (panelRun_offsets+0)(R1), (F24, F25)
 	FLDPQ (panelRun_offsets+32)(R1), (F26, F27)
-	WORD $0x4fbc1300 // fmla v0.4s, v24.4s, v28.s[1]
-	WORD $0x4fbc1321 // fmla v1.4s, v25.4s, v28.s[1]
-	WORD $0x4fbc1342 // fmla v2.4s, v26.4s, v28.s[1]
-	WORD $0x4fbc1363 // fmla v3.4s, v27.4s, v28.s[1]
+	WORD $0x4fbc130c // fmla v12.4s, v24.4s, v28.s[1]
+	WORD $0x4f9c1180 // fmla v0.4s, v12.4s, v28.s[0]
+	WORD $0x4fbc132d // fmla v13.4s, v25.4s, v28.s[1]
+	WORD $0x4f9c11a1 // fmla v1.4s, v13.4s, v28.s[0]
+	WORD $0x4fbc134e // fmla v14.4s, v26.4s, v28.s[1]
+	WORD $0x4f9c11c2 // fmla v2.4s, v14.4s, v28.s[0]
+	WORD $0x4fbc136f // fmla v15.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c11e3 // fmla v3.4s, v15.4s, v28.s[0]
 	ADD $panelRun__size, R1
 	ADD $inputRun__size, R7
 	SUBS $1, R2
@@ -202,24 +856,24 @@ run:
 	MOVD ZR, R8
 	MOVD tile_bias(R0), R9
 	CBZ R9, after_bias
-	FLDPQ 0(R9), (F24, F25)
-	FLDPQ 32(R9), (F26, F27)
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	FLDPQ 0(R9), (F12, F13)
+	FLDPQ 32(R9), (F14, F15)
+	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
+	WORD $0x4e2dd421 // fadd v1.4s, v1.4s, v13.4s
+	WORD $0x4e2ed442 // fadd v2.4s, v2.4s, v14.4s
+	WORD $0x4e2fd463 // fadd v3.4s, v3.4s, v15.4s
 	ADD R8<<2, R9
 
 after_bias:
 	MOVD tile_addendStride(R0), R10
 	MOVD tile_addend(R0), R11
 	CBZ R11, after_addend
-	FLDPQ 0(R11), (F24, F25)
-	FLDPQ 32(R11), (F26, F27)
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	FLDPQ 0(R11), (F12, F13)
+	FLDPQ 32(R11), (F14, F15)
+	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
+	WORD $0x4e2dd421 // fadd v1.4s, v1.4s, v13.4s
+	WORD $0x4e2ed442 // fadd v2.4s, v2.4s, v14.4s
+	WORD $0x4e2fd463 // fadd v3.4s, v3.4s, v15.4s
 	ADD R10<<2, R11
 
 after_addend:
@@ -292,22 +946,22 @@ run:
 	FLDPQ (panelRun_scales+32)(R1), (F26, F27)
 	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
 	WORD $0x6e38dd8c // fmul v12.4s, v12.4s, v24.4s
-	WORD $0x4f9c1180 // fmla v0.4s, v12.4s, v28.s[0]
 	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
 	WORD $0x6e39ddad // fmul v13.4s, v13.4s, v25.4s
-	WORD $0x4f9c11a1 // fmla v1.4s, v13.4s, v28.s[0]
 	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
 	WORD $0x6e3addce // fmul v14.4s, v14.4s, v26.4s
-	WORD $0x4f9c11c2 // fmla v2.4s, v14.4s, v28.s[0]
 	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
 	WORD $0x6e3bddef // fmul v15.4s, v15.4s, v27.4s
-	WORD $0x4f9c11e3 // fmla v3.4s, v15.4s, v28.s[0]
 	FLDPQ (panelRun_offsets+0)(R1), (F24, F25)
 	FLDPQ (panelRun_offsets+32)(R1), (F26, F27)
-	WORD $0x4f9c1b00 // fmla v0.4s, v24.4s, v28.s[2]
-	WORD $0x4f9c1b21 // fmla v1.4s, v25.4s, v28.s[2]
-	WORD $0x4f9c1b42 // fmla v2.4s, v26.4s, v28.s[2]
-	WORD $0x4f9c1b63 // fmla v3.4s, v27.4s, v28.s[2]
+	WORD $0x4f9c1b0c // fmla v12.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1180 // fmla v0.4s, v12.4s, v28.s[0]
+	WORD $0x4f9c1b2d // fmla v13.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c11a1 // fmla v1.4s, v13.4s, v28.s[0]
+	WORD $0x4f9c1b4e // fmla v14.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c11c2 // fmla v2.4s, v14.4s, v28.s[0]
+	WORD $0x4f9c1b6f // fmla v15.4s, v27.4s, v28.s[2]
+	WORD $0x4f9c11e3 // fmla v3.4s, v15.4s, v28.s[0]
 	VMOVI $0, V12.B16
 	VMOVI $0, V13.B16
 	VMOVI $0, V14.B16
@@ -339,6 +993,8 @@ run:
 	WORD $0x4f9ceb6f // sdot v15.4s, v27.16b, v28.4b[2]
 	PRFM (R3), PLDL1KEEP
 	ADD R4, R3
+	PRFM (R3), PLDL1KEEP
+	ADD R4, R3
 	FLDPQ (panelRun_integers+448)(R1), (F24, F25)
 	FLDPQ (panelRun_integers+480)(R1), (F26, F27)
 	WORD $0x4fbceb0c // sdot v12.4s, v24.16b, v28.4b[3]
@@ -350,22 +1006,22 @@ run:
 	FLDPQ (panelRun_scales+96)(R1), (F26, F27)
 	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
 	WORD $0x6e38dd8c // fmul v12.4s, v12.4s, v24.4s
-	WORD $0x4f9c1180 // fmla v0.4s, v12.4s, v28.s[0]
 	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
 	WORD $0x6e39ddad // fmul v13.4s, v13.4s, v25.4s
-	WORD $0x4f9c11a1 // fmla v1.4s, v13.4s, v28.s[0]
 	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
 	WORD $0x6e3addce // fmul v14.4s, v14.4s, v26.4s
-	WORD $0x4f9c11c2 // fmla v2.4s, v14.4s, v28.s[0]
 	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
 	WORD $0x6e3bddef // fmul v15.4s, v15.4s, v27.4s
-	WORD $0x4f9c11e3 // fmla v3.4s, v15.4s, v28.s[0]
 	FLDPQ (panelRun_offsets+64)(R1), (F24, F25)
 	FLDPQ (panelRun_offsets+96)(R1), (F26, F27)
-	WORD $0x4fbc1b00 // fmla v0.4s, v24.4s, v28.s[3]
-	WORD $0x4fbc1b21 // fmla v1.4s, v25.4s, v28.s[3]
-	WORD $0x4fbc1b42 // fmla v2.4s, v26.4s, v28.s[3]
-	WORD $0x4fbc1b63 // fmla v3.4s, v27.4s, v28.s[3]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4f9c1180 // fmla v0.4s, v12.4s, v28.s[0]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4f9c11a1 // fmla v1.4s, v13.4s, v28.s[0]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4f9c11c2 // fmla v2.4s, v14.4s, v28.s[0]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0x4f9c11e3 // fmla v3.4s, v15.4s, v28.s[0]
 	ADD $panelRun__size, R1
 	ADD $inputRun__size, R7
 	SUBS $1, R2
@@ -373,24 +1029,24 @@ run:
 	MOVD ZR, R8
 	MOVD tile_bias(R0), R9
 	CBZ R9, after_bias
-	FLDPQ 0(R9), (F24, F25)
-	FLDPQ 32(R9), (F26, F27)
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	FLDPQ 0(R9), (F12, F13)
+	FLDPQ 32(R9), (F14, F15)
+	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
+	WORD $0x4e2dd421 // fadd v1.4s, v1.4s, v13.4s
+	WORD $0x4e2ed442 // fadd v2.4s, v2.4s, v14.4s
+	WORD $0x4e2fd463 // fadd v3.4s, v3.4s, v15.4s
 	ADD R8<<2, R9
 
 after_bias:
 	MOVD tile_addendStride(R0), R10
 	MOVD tile_addend(R0), R11
 	CBZ R11, after_addend
-	FLDPQ 0(R11), (F24, F25)
-	FLDPQ 32(R11), (F26, F27)
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	FLDPQ 0(R11), (F12, F13)
+	FLDPQ 32(R11), (F14, F15)
+	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
+	WORD $0x4e2dd421 // fadd v1.4s, v1.4s, v13.4s
+	WORD $0x4e2ed442 // fadd v2.4s, v2.4s, v14.4s
+	WORD $0x4e2fd463 // fadd v3.4s, v3.4s, v15.4s
 	ADD R10<<2, R11
 
 after_addend:
@@ -524,6 +1180,8 @@ run:
 	WORD $0x4f9deb73 // sdot v19.4s, v27.16b, v29.4b[2]
 	PRFM (R3), PLDL1KEEP
 	ADD R4, R3
+	PRFM (R3), PLDL1KEEP
+	ADD R4, R3
 	FLDPQ (panelRun_integers+448)(R1), (F24, F25)
 	FLDPQ (panelRun_integers+480)(R1), (F26, F27)
 	WORD $0x4fbceb0c // sdot v12.4s, v24.16b, v28.4b[3]
@@ -540,38 +1198,38 @@ run:
 	FLDPQ (panelRun_scales+32)(R1), (F26, F27)
 	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
 	WORD $0x6e38dd8c // fmul v12.4s, v12.4s, v24.4s
-	WORD $0x4f9c1180 // fmla v0.4s, v12.4s, v28.s[0]
 	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
 	WORD $0x6e39ddad // fmul v13.4s, v13.4s, v25.4s
-	WORD $0x4f9c11a1 // fmla v1.4s, v13.4s, v28.s[0]
 	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
 	WORD $0x6e3addce // fmul v14.4s, v14.4s, v26.4s
-	WORD $0x4f9c11c2 // fmla v2.4s, v14.4s, v28.s[0]
 	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
 	WORD $0x6e3bddef // fmul v15.4s, v15.4s, v27.4s
-	WORD $0x4f9c11e3 // fmla v3.4s, v15.4s, v28.s[0]
 	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
 	WORD $0x6e38de10 // fmul v16.4s, v16.4s, v24.4s
-	WORD $0x4f9d1204 // fmla v4.4s, v16.4s, v29.s[0]
 	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
 	WORD $0x6e39de31 // fmul v17.4s, v17.4s, v25.4s
-	WORD $0x4f9d1225 // fmla v5.4s, v17.4s, v29.s[0]
 	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
 	WORD $0x6e3ade52 // fmul v18.4s, v18.4s, v26.4s
-	WORD $0x4f9d1246 // fmla v6.4s, v18.4s, v29.s[0]
 	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
 	WORD $0x6e3bde73 // fmul v19.4s, v19.4s, v27.4s
-	WORD $0x4f9d1267 // fmla v7.4s, v19.4s, v29.s[0]
 	FLDPQ (panelRun_offsets+0)(R1), (F24, F25)
 	FLDPQ (panelRun_offsets+32)(R1), (F26, F27)
-	WORD $0x4fbc1300 // fmla v0.4s, v24.4s, v28.s[1]
-	WORD $0x4fbc1321 // fmla v1.4s, v25.4s, v28.s[1]
-	WORD $0x4fbc1342 // fmla v2.4s, v26.4s, v28.s[1]
-	WORD $0x4fbc1363 // fmla v3.4s, v27.4s, v28.s[1]
-	WORD $0x4fbd1304 // fmla v4.4s, v24.4s, v29.s[1]
-	WORD $0x4fbd1325 // fmla v5.4s, v25.4s, v29.s[1]
-	WORD $0x4fbd1346 // fmla v6.4s, v26.4s, v29.s[1]
-	WORD $0x4fbd1367 // fmla v7.4s, v27.4s, v29.s[1]
+	WORD $0x4fbc130c // fmla v12.4s, v24.4s, v28.s[1]
+	WORD $0x4f9c1180 // fmla v0.4s, v12.4s, v28.s[0]
+	WORD $0x4fbc132d // fmla v13.4s, v25.4s, v28.s[1]
+	WORD $0x4f9c11a1 // fmla v1.4s, v13.4s, v28.s[0]
+	WORD $0x4fbc134e // fmla v14.4s, v26.4s, v28.s[1]
+	WORD $0x4f9c11c2 // fmla v2.4s, v14.4s, v28.s[0]
+	WORD $0x4fbc136f // fmla v15.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c11e3 // fmla v3.4s, v15.4s, v28.s[0]
+	WORD $0x4fbd1310 // fmla v16.4s, v24.4s, v29.s[1]
+	WORD $0x4f9d1204 // fmla v4.4s, v16.4s, v29.s[0]
+	WORD $0x4fbd1331 // fmla v17.4s, v25.4s, v29.s[1]
+	WORD $0x4f9d1225 // fmla v5.4s, v17.4s, v29.s[0]
+	WORD $0x4fbd1352 // fmla v18.4s, v26.4s, v29.s[1]
+	WORD $0x4f9d1246 // fmla v6.4s, v18.4s, v29.s[0]
+	WORD $0x4fbd1373 // fmla v19.4s, v27.4s, v29.s[1]
+	WORD $0x4f9d1267 // fmla v7.4s, v19.4s, v29.s[0]
 	ADD $panelRun__size, R1
 	ADD $inputRun__size, R7
 	ADD $inputRun__size, R8
@@ -580,38 +1238,38 @@ run:
 	MOVD ZR, R9
 	MOVD tile_bias(R0), R10
 	CBZ R10, after_bias
-	FLDPQ 0(R10), (F24, F25)
-	FLDPQ 32(R10), (F26, F27)
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	FLDPQ 0(R10), (F12, F13)
+	FLDPQ 32(R10), (F14, F15)
+	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
+	WORD $0x4e2dd421 // fadd v1.4s, v1.4s, v13.4s
+	WORD $0x4e2ed442 // fadd v2.4s, v2.4s, v14.4s
+	WORD $0x4e2fd463 // fadd v3.4s, v3.4s, v15.4s
 	ADD R9<<2, R10
-	FLDPQ 0(R10), (F24, F25)
-	FLDPQ 32(R10), (F26, F27)
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
-	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
+	FLDPQ 0(R10), (F12, F13)
+	FLDPQ 32(R10), (F14, F15)
+	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
+	WORD $0x4e2dd4a5 // fadd v5.4s, v5.4s, v13.4s
+	WORD $0x4e2ed4c6 // fadd v6.4s, v6.4s, v14.4s
+	WORD $0x4e2fd4e7 // fadd v7.4s, v7.4s, v15.4s
 	ADD R9<<2, R10
 
 after_bias:
 	MOVD tile_addendStride(R0), R11
 	MOVD tile_addend(R0), R12
 	CBZ R12, after_addend
-	FLDPQ 0(R12), (F24, F25)
-	FLDPQ 32(R12), (F26, F27)
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	FLDPQ 0(R12), (F12, F13)
+	FLDPQ 32(R12), (F14, F15)
+	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
+	WORD $0x4e2dd421 // fadd v1.4s, v1.4s, v13.4s
+	WORD $0x4e2ed442 // fadd v2.4s, v2.4s, v14.4s
+	WORD $0x4e2fd463 // fadd v3.4s, v3.4s, v15.4s
 	ADD R11<<2, R12
-	FLDPQ 0(R12), (F24, F25)
-	FLDPQ 32(R12), (F26, F27)
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
-	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
+	FLDPQ 0(R12), (F12, F13)
+	FLDPQ 32(R12), (F14, F15)
+	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
+	WORD $0x4e2dd4a5 // fadd v5.4s, v5.4s, v13.4s
+	WORD $0x4e2ed4c6 // fadd v6.4s, v6.4s, v14.4s
+	WORD $0x4e2fd4e7 // fadd v7.4s, v7.4s, v15.4s
 	ADD R11<<2, R12
 
 after_addend:
@@ -714,38 +1372,38 @@ run:
 	FLDPQ (panelRun_scales+32)(R1), (F26, F27)
 	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
 	WORD $0x6e38dd8c // fmul v12.4s, v12.4s, v24.4s
-	WORD $0x4f9c1180 // fmla v0.4s, v12.4s, v28.s[0]
 	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
 	WORD $0x6e39ddad // fmul v13.4s, v13.4s, v25.4s
-	WORD $0x4f9c11a1 // fmla v1.4s, v13.4s, v28.s[0]
 	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
 	WORD $0x6e3addce // fmul v14.4s, v14.4s, v26.4s
-	WORD $0x4f9c11c2 // fmla v2.4s, v14.4s, v28.s[0]
 	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
 	WORD $0x6e3bddef // fmul v15.4s, v15.4s, v27.4s
-	WORD $0x4f9c11e3 // fmla v3.4s, v15.4s, v28.s[0]
 	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
 	WORD $0x6e38de10 // fmul v16.4s, v16.4s, v24.4s
-	WORD $0x4f9d1204 // fmla v4.4s, v16.4s, v29.s[0]
 	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
 	WORD $0x6e39de31 // fmul v17.4s, v17.4s, v25.4s
-	WORD $0x4f9d1225 // fmla v5.4s, v17.4s, v29.s[0]
 	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
 	WORD $0x6e3ade52 // fmul v18.4s, v18.4s, v26.4s
-	WORD $0x4f9d1246 // fmla v6.4s, v18.4s, v29.s[0]
 	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
 	WORD $0x6e3bde73 // fmul v19.4s, v19.4s, v27.4s
-	WORD $0x4f9d1267 // fmla v7.4s, v19.4s, v29.s[0]
 	FLDPQ (panelRun_offsets+0)(R1), (F24, F25)
 	FLDPQ (panelRun_offsets+32)(R1), (F26, F27)
-	WORD $0x4f9c1b00 // fmla v0.4s, v24.4s, v28.s[2]
-	WORD $0x4f9c1b21 // fmla v1.4s, v25.4s, v28.s[2]
-	WORD $0x4f9c1b42 // fmla v2.4s, v26.4s, v28.s[2]
-	WORD $0x4f9c1b63 // fmla v3.4s, v27.4s, v28.s[2]
-	WORD $0x4f9d1b04 // fmla v4.4s, v24.4s, v29.s[2]
-	WORD $0x4f9d1b25 // fmla v5.4s, v25.4s, v29.s[2]
-	WORD $0x4f9d1b46 // fmla v6.4s, v26.4s, v29.s[2]
-	WORD $0x4f9d1b67 // fmla v7.4s, v27.4s, v29.s[2]
+	WORD $0x4f9c1b0c // fmla v12.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1180 // fmla v0.4s, v12.4s, v28.s[0]
+	WORD $0x4f9c1b2d // fmla v13.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c11a1 // fmla v1.4s, v13.4s, v28.s[0]
+	WORD $0x4f9c1b4e // fmla v14.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c11c2 // fmla v2.4s, v14.4s, v28.s[0]
+	WORD $0x4f9c1b6f // fmla v15.4s, v27.4s, v28.s[2]
+	WORD $0x4f9c11e3 // fmla v3.4s, v15.4s, v28.s[0]
+	WORD $0x4f9d1b10 // fmla v16.4s, v24.4s, v29.s[2]
+	WORD $0x4f9d1204 // fmla v4.4s, v16.4s, v29.s[0]
+	WORD $0x4f9d1b31 // fmla v17.4s, v25.4s, v29.s[2]
+	WORD $0x4f9d1225 // fmla v5.4s, v17.4s, v29.s[0]
+	WORD $0x4f9d1b52 // fmla v18.4s, v26.4s, v29.s[2]
+	WORD $0x4f9d1246 // fmla v6.4s, v18.4s, v29.s[0]
+	WORD $0x4f9d1b73 // fmla v19.4s, v27.4s, v29.s[2]
+	WORD $0x4f9d1267 // fmla v7.4s, v19.4s, v29.s[0]
 	VMOVI $0, V12.B16
 	VMOVI $0, V13.B16
 	VMOVI $0, V14.B16
@@ -794,6 +1452,8 @@ run:
 	WORD $0x4f9deb73 // sdot v19.4s, v27.16b, v29.4b[2]
 	PRFM (R3), PLDL1KEEP
 	ADD R4, R3
+	PRFM (R3), PLDL1KEEP
+	ADD R4, R3
 	FLDPQ (panelRun_integers+448)(R1), (F24, F25)
 	FLDPQ (panelRun_integers+480)(R1), (F26, F27)
 	WORD $0x4fbceb0c // sdot v12.4s, v24.16b, v28.4b[3]
@@ -810,38 +1470,38 @@ run:
 	FLDPQ (panelRun_scales+96)(R1), (F26, F27)
 	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
 	WORD $0x6e38dd8c // fmul v12.4s, v12.4s, v24.4s
-	WORD $0x4f9c1180 // fmla v0.4s, v12.4s, v28.s[0]
 	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
 	WORD $0x6e39ddad // fmul v13.4s, v13.4s, v25.4s
-	WORD $0x4f9c11a1 // fmla v1.4s, v13.4s, v28.s[0]
 	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
 	WORD $0x6e3addce // fmul v14.4s, v14.4s, v26.4s
-	WORD $0x4f9c11c2 // fmla v2.4s, v14.4s, v28.s[0]
 	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
 	WORD $0x6e3bddef // fmul v15.4s, v15.4s, v27.4s
-	WORD $0x4f9c11e3 // fmla v3.4s, v15.4s, v28.s[0]
 	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
 	WORD $0x6e38de10 // fmul v16.4s, v16.4s, v24.4s
-	WORD $0x4f9d1204 // fmla v4.4s, v16.4s, v29.s[0]
 	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
 	WORD $0x6e39de31 // fmul v17.4s, v17.4s, v25.4s
-	WORD $0x4f9d1225 // fmla v5.4s, v17.4s, v29.s[0]
 	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
 	WORD $0x6e3ade52 // fmul v18.4s, v18.4s, v26.4s
-	WORD $0x4f9d1246 // fmla v6.4s, v18.4s, v29.s[0]
 	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
 	WORD $0x6e3bde73 // fmul v19.4s, v19.4s, v27.4s
-	WORD $0x4f9d1267 // fmla v7.4s, v19.4s, v29.s[0]
 	FLDPQ (panelRun_offsets+64)(R1), (F24, F25)
 	FLDPQ (panelRun_offsets+96)(R1), (F26, F27)
-	WORD $0x4fbc1b00 // fmla v0.4s, v24.4s, v28.s[3]
-	WORD $0x4fbc1b21 // fmla v1.4s, v25.4s, v28.s[3]
-	WORD $0x4fbc1b42 // fmla v2.4s, v26.4s, v28.s[3]
-	WORD $0x4fbc1b63 // fmla v3.4s, v27.4s, v28.s[3]
-	WORD $0x4fbd1b04 // fmla v4.4s, v24.4s, v29.s[3]
-	WORD $0x4fbd1b25 // fmla v5.4s, v25.4s, v29.s[3]
-	WORD $0x4fbd1b46 // fmla v6.4s, v26.4s, v29.s[3]
-	WORD $0x4fbd1b67 // fmla v7.4s, v27.4s, v29.s[3]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4f9c1180 // fmla v0.4s, v12.4s, v28.s[0]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4f9c11a1 // fmla v1.4s, v13.4s, v28.s[0]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4f9c11c2 // fmla v2.4s, v14.4s, v28.s[0]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0x4f9c11e3 // fmla v3.4s, v15.4s, v28.s[0]
+	WORD $0x4fbd1b10 // fmla v16.4s, v24.4s, v29.s[3]
+	WORD $0x4f9d1204 // fmla v4.4s, v16.4s, v29.s[0]
+	WORD $0x4fbd1b31 // fmla v17.4s, v25.4s, v29.s[3]
+	WORD $0x4f9d1225 // fmla v5.4s, v17.4s, v29.s[0]
+	WORD $0x4fbd1b52 // fmla v18.4s, v26.4s, v29.s[3]
+	WORD $0x4f9d1246 // fmla v6.4s, v18.4s, v29.s[0]
+	WORD $0x4fbd1b73 // fmla v19.4s, v27.4s, v29.s[3]
+	WORD $0x4f9d1267 // fmla v7.4s, v19.4s, v29.s[0]
 	ADD $panelRun__size, R1
 	ADD $inputRun__size, R7
 	ADD $inputRun__size, R8
@@ -850,38 +1510,38 @@ run:
 	MOVD ZR, R9
 	MOVD tile_bias(R0), R10
 	CBZ R10, after_bias
-	FLDPQ 0(R10), (F24, F25)
-	FLDPQ 32(R10), (F26, F27)
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	FLDPQ 0(R10), (F12, F13)
+	FLDPQ 32(R10), (F14, F15)
+	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
+	WORD $0x4e2dd421 // fadd v1.4s, v1.4s, v13.4s
+	WORD $0x4e2ed442 // fadd v2.4s, v2.4s, v14.4s
+	WORD $0x4e2fd463 // fadd v3.4s, v3.4s, v15.4s
 	ADD R9<<2, R10
-	FLDPQ 0(R10), (F24, F25)
-	FLDPQ 32(R10), (F26, F27)
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
-	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
+	FLDPQ 0(R10), (F12, F13)
+	FLDPQ 32(R10), (F14, F15)
+	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
+	WORD $0x4e2dd4a5 // fadd v5.4s, v5.4s, v13.4s
+	WORD $0x4e2ed4c6 // fadd v6.4s, v6.4s, v14.4s
+	WORD $0x4e2fd4e7 // fadd v7.4s, v7.4s, v15.4s
 	ADD R9<<2, R10
 
 after_bias:
 	MOVD tile_addendStride(R0), R11
 	MOVD tile_addend(R0), R12
 	CBZ R12, after_addend
-	FLDPQ 0(R12), (F24, F25)
-	FLDPQ 32(R12), (F26, F27)
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	FLDPQ 0(R12), (F12, F13)
+	FLDPQ 32(R12), (F14, F15)
+	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
+	WORD $0x4e2dd421 // fadd v1.4s, v1.4s, v13.4s
+	WORD $0x4e2ed442 // fadd v2.4s, v2.4s, v14.4s
+	WORD $0x4e2fd463 // fadd v3.4s, v3.4s, v15.4s
 	ADD R11<<2, R12
-	FLDPQ 0(R12), (F24, F25)
-	FLDPQ 32(R12), (F26, F27)
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
-	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
+	FLDPQ 0(R12), (F12, F13)
+	FLDPQ 32(R12), (F14, F15)
+	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
+	WORD $0x4e2dd4a5 // fadd v5.4s, v5.4s, v13.4s
+	WORD $0x4e2ed4c6 // fadd v6.4s, v6.4s, v14.4s
+	WORD $0x4e2fd4e7 // fadd v7.4s, v7.4s, v15.4s
 	ADD R11<<2, R12
 
 after_addend:
@@ -1057,6 +1717,8 @@ run:
 	WORD $0x4f9eeb77 // sdot v23.4s, v27.16b, v30.4b[2]
 	PRFM (R3), PLDL1KEEP
 	ADD R4, R3
+	PRFM (R3), PLDL1KEEP
+	ADD R4, R3
 	FLDPQ (panelRun_integers+448)(R1), (F24, F25)
 	FLDPQ (panelRun_integers+480)(R1), (F26, F27)
 	WORD $0x4fbceb0c // sdot v12.4s, v24.16b, v28.4b[3]
@@ -1078,54 +1740,54 @@ run:
 	FLDPQ (panelRun_scales+32)(R1), (F26, F27)
 	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
 	WORD $0x6e38dd8c // fmul v12.4s, v12.4s, v24.4s
-	WORD $0x4f9c1180 // fmla v0.4s, v12.4s, v28.s[0]
 	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
 	WORD $0x6e39ddad // fmul v13.4s, v13.4s, v25.4s
-	WORD $0x4f9c11a1 // fmla v1.4s, v13.4s, v28.s[0]
 	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
 	WORD $0x6e3addce // fmul v14.4s, v14.4s, v26.4s
-	WORD $0x4f9c11c2 // fmla v2.4s, v14.4s, v28.s[0]
 	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
 	WORD $0x6e3bddef // fmul v15.4s, v15.4s, v27.4s
-	WORD $0x4f9c11e3 // fmla v3.4s, v15.4s, v28.s[0]
 	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
 	WORD $0x6e38de10 // fmul v16.4s, v16.4s, v24.4s
-	WORD $0x4f9d1204 // fmla v4.4s, v16.4s, v29.s[0]
 	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
 	WORD $0x6e39de31 // fmul v17.4s, v17.4s, v25.4s
-	WORD $0x4f9d1225 // fmla v5.4s, v17.4s, v29.s[0]
 	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
 	WORD $0x6e3ade52 // fmul v18.4s, v18.4s, v26.4s
-	WORD $0x4f9d1246 // fmla v6.4s, v18.4s, v29.s[0]
 	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
 	WORD $0x6e3bde73 // fmul v19.4s, v19.4s, v27.4s
-	WORD $0x4f9d1267 // fmla v7.4s, v19.4s, v29.s[0]
 	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
 	WORD $0x6e38de94 // fmul v20.4s, v20.4s, v24.4s
-	WORD $0x4f9e1288 // fmla v8.4s, v20.4s, v30.s[0]
 	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
 	WORD $0x6e39deb5 // fmul v21.4s, v21.4s, v25.4s
-	WORD $0x4f9e12a9 // fmla v9.4s, v21.4s, v30.s[0]
 	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
 	WORD $0x6e3aded6 // fmul v22.4s, v22.4s, v26.4s
-	WORD $0x4f9e12ca // fmla v10.4s, v22.4s, v30.s[0]
 	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
 	WORD $0x6e3bdef7 // fmul v23.4s, v23.4s, v27.4s
-	WORD $0x4f9e12eb // fmla v11.4s, v23.4s, v30.s[0]
 	FLDPQ (panelRun_offsets+0)(R1), (F24, F25)
 	FLDPQ (panelRun_offsets+32)(R1), (F26, F27)
-	WORD $0x4fbc1300 // fmla v0.4s, v24.4s, v28.s[1]
-	WORD $0x4fbc1321 // fmla v1.4s, v25.4s, v28.s[1]
-	WORD $0x4fbc1342 // fmla v2.4s, v26.4s, v28.s[1]
-	WORD $0x4fbc1363 // fmla v3.4s, v27.4s, v28.s[1]
-	WORD $0x4fbd1304 // fmla v4.4s, v24.4s, v29.s[1]
-	WORD $0x4fbd1325 // fmla v5.4s, v25.4s, v29.s[1]
-	WORD $0x4fbd1346 // fmla v6.4s, v26.4s, v29.s[1]
-	WORD $0x4fbd1367 // fmla v7.4s, v27.4s, v29.s[1]
-	WORD $0x4fbe1308 // fmla v8.4s, v24.4s, v30.s[1]
-	WORD $0x4fbe1329 // fmla v9.4s, v25.4s, v30.s[1]
-	WORD $0x4fbe134a // fmla v10.4s, v26.4s, v30.s[1]
-	WORD $0x4fbe136b // fmla v11.4s, v27.4s, v30.s[1]
+	WORD $0x4fbc130c // fmla v12.4s, v24.4s, v28.s[1]
+	WORD $0x4f9c1180 // fmla v0.4s, v12.4s, v28.s[0]
+	WORD $0x4fbc132d // fmla v13.4s, v25.4s, v28.s[1]
+	WORD $0x4f9c11a1 // fmla v1.4s, v13.4s, v28.s[0]
+	WORD $0x4fbc134e // fmla v14.4s, v26.4s, v28.s[1]
+	WORD $0x4f9c11c2 // fmla v2.4s, v14.4s, v28.s[0]
+	WORD $0x4fbc136f // fmla v15.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c11e3 // fmla v3.4s, v15.4s, v28.s[0]
+	WORD $0x4fbd1310 // fmla v16.4s, v24.4s, v29.s[1]
+	WORD $0x4f9d1204 // fmla v4.4s, v16.4s, v29.s[0]
+	WORD $0x4fbd1331 // fmla v17.4s, v25.4s, v29.s[1]
+	WORD $0x4f9d1225 // fmla v5.4s, v17.4s, v29.s[0]
+	WORD $0x4fbd1352 // fmla v18.4s, v26.4s, v29.s[1]
+	WORD $0x4f9d1246 // fmla v6.4s, v18.4s, v29.s[0]
+	WORD $0x4fbd1373 // fmla v19.4s, v27.4s, v29.s[1]
+	WORD $0x4f9d1267 // fmla v7.4s, v19.4s, v29.s[0]
+	WORD $0x4fbe1314 // fmla v20.4s, v24.4s, v30.s[1]
+	WORD $0x4f9e1288 // fmla v8.4s, v20.4s, v30.s[0]
+	WORD $0x4fbe1335 // fmla v21.4s, v25.4s, v30.s[1]
+	WORD $0x4f9e12a9 // fmla v9.4s, v21.4s, v30.s[0]
+	WORD $0x4fbe1356 // fmla v22.4s, v26.4s, v30.s[1]
+	WORD $0x4f9e12ca // fmla v10.4s, v22.4s, v30.s[0]
+	WORD $0x4fbe1377 // fmla v23.4s, v27.4s, v30.s[1]
+	WORD $0x4f9e12eb // fmla v11.4s, v23.4s, v30.s[0]
 	ADD $panelRun__size, R1
 	ADD $inputRun__size, R7
 	ADD $inputRun__size, R8
@@ -1135,52 +1797,52 @@ run:
 	MOVD ZR, R10
 	MOVD tile_bias(R0), R11
 	CBZ R11, after_bias
-	FLDPQ 0(R11), (F24, F25)
-	FLDPQ 32(R11), (F26, F27)
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	FLDPQ 0(R11), (F12, F13)
+	FLDPQ 32(R11), (F14, F15)
+	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
+	WORD $0x4e2dd421 // fadd v1.4s, v1.4s, v13.4s
+	WORD $0x4e2ed442 // fadd v2.4s, v2.4s, v14.4s
+	WORD $0x4e2fd463 // fadd v3.4s, v3.4s, v15.4s
 	ADD R10<<2, R11
-	FLDPQ 0(R11), (F24, F25)
-	FLDPQ 32(R11), (F26, F27)
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
-	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
+	FLDPQ 0(R11), (F12, F13)
+	FLDPQ 32(R11), (F14, F15)
+	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
+	WORD $0x4e2dd4a5 // fadd v5.4s, v5.4s, v13.4s
+	WORD $0x4e2ed4c6 // fadd v6.4s, v6.4s, v14.4s
+	WORD $0x4e2fd4e7 // fadd v7.4s, v7.4s, v15.4s
 	ADD R10<<2, R11
-	FLDPQ 0(R11), (F24, F25)
-	FLDPQ 32(R11), (F26, F27)
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
-	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
-	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
+	FLDPQ 0(R11), (F12, F13)
+	FLDPQ 32(R11), (F14, F15)
+	WORD $0x4e2cd508 // fadd v8.4s, v8.4s, v12.4s
+	WORD $0x4e2dd529 // fadd v9.4s, v9.4s, v13.4s
+	WORD $0x4e2ed54a // fadd v10.4s, v10.4s, v14.4s
+	WORD $0x4e2fd56b // fadd v11.4s, v11.4s, v15.4s
 	ADD R10<<2, R11
 
 after_bias:
 	MOVD tile_addendStride(R0), R12
 	MOVD tile_addend(R0), R13
 	CBZ R13, after_addend
-	FLDPQ 0(R13), (F24, F25)
-	FLDPQ 32(R13), (F26, F27)
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	FLDPQ 0(R13), (F12, F13)
+	FLDPQ 32(R13), (F14, F15)
+	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
+	WORD $0x4e2dd421 // fadd v1.4s, v1.4s, v13.4s
+	WORD $0x4e2ed442 // fadd v2.4s, v2.4s, v14.4s
+	WORD $0x4e2fd463 // fadd v3.4s, v3.4s, v15.4s
 	ADD R12<<2, R13
-	FLDPQ 0(R13), (F24, F25)
-	FLDPQ 32(R13), (F26, F27)
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
-	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
+	FLDPQ 0(R13), (F12, F13)
+	FLDPQ 32(R13), (F14, F15)
+	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
+	WORD $0x4e2dd4a5 // fadd v5.4s, v5.4s, v13.4s
+	WORD $0x4e2ed4c6 // fadd v6.4s, v6.4s, v14.4s
+	WORD $0x4e2fd4e7 // fadd v7.4s, v7.4s, v15.4s
 	ADD R12<<2, R13
-	FLDPQ 0(R13), (F24, F25)
-	FLDPQ 32(R13), (F26, F27)
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
-	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
-	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
+	FLDPQ 0(R13), (F12, F13)
+	FLDPQ 32(R13), (F14, F15)
+	WORD $0x4e2cd508 // fadd v8.4s, v8.4s, v12.4s
+	WORD $0x4e2dd529 // fadd v9.4s, v9.4s, v13.4s
+	WORD $0x4e2ed54a // fadd v10.4s, v10.4s, v14.4s
+	WORD $0x4e2fd56b // fadd v11.4s, v11.4s, v15.4s
 	ADD R12<<2, R13
 
 after_addend:
@@ -1313,54 +1975,54 @@ run:
 	FLDPQ (panelRun_scales+32)(R1), (F26, F27)
 	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
 	WORD $0x6e38dd8c // fmul v12.4s, v12.4s, v24.4s
-	WORD $0x4f9c1180 // fmla v0.4s, v12.4s, v28.s[0]
 	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
 	WORD $0x6e39ddad // fmul v13.4s, v13.4s, v25.4s
-	WORD $0x4f9c11a1 // fmla v1.4s, v13.4s, v28.s[0]
 	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
 	WORD $0x6e3addce // fmul v14.4s, v14.4s, v26.4s
-	WORD $0x4f9c11c2 // fmla v2.4s, v14.4s, v28.s[0]
 	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
 	WORD $0x6e3bddef // fmul v15.4s, v15.4s, v27.4s
-	WORD $0x4f9c11e3 // fmla v3.4s, v15.4s, v28.s[0]
 	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
 	WORD $0x6e38de10 // fmul v16.4s, v16.4s, v24.4s
-	WORD $0x4f9d1204 // fmla v4.4s, v16.4s, v29.s[0]
 	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
 	WORD $0x6e39de31 // fmul v17.4s, v17.4s, v25.4s
-	WORD $0x4f9d1225 // fmla v5.4s, v17.4s, v29.s[0]
 	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
 	WORD $0x6e3ade52 // fmul v18.4s, v18.4s, v26.4s
-	WORD $0x4f9d1246 // fmla v6.4s, v18.4s, v29.s[0]
 	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
 	WORD $0x6e3bde73 // fmul v19.4s, v19.4s, v27.4s
-	WORD $0x4f9d1267 // fmla v7.4s, v19.4s, v29.s[0]
 	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
 	WORD $0x6e38de94 // fmul v20.4s, v20.4s, v24.4s
-	WORD $0x4f9e1288 // fmla v8.4s, v20.4s, v30.s[0]
 	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
 	WORD $0x6e39deb5 // fmul v21.4s, v21.4s, v25.4s
-	WORD $0x4f9e12a9 // fmla v9.4s, v21.4s, v30.s[0]
 	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
 	WORD $0x6e3aded6 // fmul v22.4s, v22.4s, v26.4s
-	WORD $0x4f9e12ca // fmla v10.4s, v22.4s, v30.s[0]
 	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
 	WORD $0x6e3bdef7 // fmul v23.4s, v23.4s, v27.4s
-	WORD $0x4f9e12eb // fmla v11.4s, v23.4s, v30.s[0]
 	FLDPQ (panelRun_offsets+0)(R1), (F24, F25)
 	FLDPQ (panelRun_offsets+32)(R1), (F26, F27)
-	WORD $0x4f9c1b00 // fmla v0.4s, v24.4s, v28.s[2]
-	WORD $0x4f9c1b21 // fmla v1.4s, v25.4s, v28.s[2]
-	WORD $0x4f9c1b42 // fmla v2.4s, v26.4s, v28.s[2]
-	WORD $0x4f9c1b63 // fmla v3.4s, v27.4s, v28.s[2]
-	WORD $0x4f9d1b04 // fmla v4.4s, v24.4s, v29.s[2]
-	WORD $0x4f9d1b25 // fmla v5.4s, v25.4s, v29.s[2]
-	WORD $0x4f9d1b46 // fmla v6.4s, v26.4s, v29.s[2]
-	WORD $0x4f9d1b67 // fmla v7.4s, v27.4s, v29.s[2]
-	WORD $0x4f9e1b08 // fmla v8.4s, v24.4s, v30.s[2]
-	WORD $0x4f9e1b29 // fmla v9.4s, v25.4s, v30.s[2]
-	WORD $0x4f9e1b4a // fmla v10.4s, v26.4s, v30.s[2]
-	WORD $0x4f9e1b6b // fmla v11.4s, v27.4s, v30.s[2]
+	WORD $0x4f9c1b0c // fmla v12.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1180 // fmla v0.4s, v12.4s, v28.s[0]
+	WORD $0x4f9c1b2d // fmla v13.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c11a1 // fmla v1.4s, v13.4s, v28.s[0]
+	WORD $0x4f9c1b4e // fmla v14.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c11c2 // fmla v2.4s, v14.4s, v28.s[0]
+	WORD $0x4f9c1b6f // fmla v15.4s, v27.4s, v28.s[2]
+	WORD $0x4f9c11e3 // fmla v3.4s, v15.4s, v28.s[0]
+	WORD $0x4f9d1b10 // fmla v16.4s, v24.4s, v29.s[2]
+	WORD $0x4f9d1204 // fmla v4.4s, v16.4s, v29.s[0]
+	WORD $0x4f9d1b31 // fmla v17.4s, v25.4s, v29.s[2]
+	WORD $0x4f9d1225 // fmla v5.4s, v17.4s, v29.s[0]
+	WORD $0x4f9d1b52 // fmla v18.4s, v26.4s, v29.s[2]
+	WORD $0x4f9d1246 // fmla v6.4s, v18.4s, v29.s[0]
+	WORD $0x4f9d1b73 // fmla v19.4s, v27.4s, v29.s[2]
+	WORD $0x4f9d1267 // fmla v7.4s, v19.4s, v29.s[0]
+	WORD $0x4f9e1b14 // fmla v20.4s, v24.4s, v30.s[2]
+	WORD $0x4f9e1288 // fmla v8.4s, v20.4s, v30.s[0]
+	WORD $0x4f9e1b35 // fmla v21.4s, v25.4s, v30.s[2]
+	WORD $0x4f9e12a9 // fmla v9.4s, v21.4s, v30.s[0]
+	WORD $0x4f9e1b56 // fmla v22.4s, v26.4s, v30.s[2]
+	WORD $0x4f9e12ca // fmla v10.4s, v22.4s, v30.s[0]
+	WORD $0x4f9e1b77 // fmla v23.4s, v27.4s, v30.s[2]
+	WORD $0x4f9e12eb // fmla v11.4s, v23.4s, v30.s[0]
 	VMOVI $0, V12.B16
 	VMOVI $0, V13.B16
 	VMOVI $0, V14.B16
@@ -1426,6 +2088,8 @@ run:
 	WORD $0x4f9eeb77 // sdot v23.4s, v27.16b, v30.4b[2]
 	PRFM (R3), PLDL1KEEP
 	ADD R4, R3
+	PRFM (R3), PLDL1KEEP
+	ADD R4, R3
 	FLDPQ (panelRun_integers+448)(R1), (F24, F25)
 	FLDPQ (panelRun_integers+480)(R1), (F26, F27)
 	WORD $0x4fbceb0c // sdot v12.4s, v24.16b, v28.4b[3]
@@ -1447,54 +2111,54 @@ run:
 	FLDPQ (panelRun_scales+96)(R1), (F26, F27)
 	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
 	WORD $0x6e38dd8c // fmul v12.4s, v12.4s, v24.4s
-	WORD $0x4f9c1180 // fmla v0.4s, v12.4s, v28.s[0]
 	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
 	WORD $0x6e39ddad // fmul v13.4s, v13.4s, v25.4s
-	WORD $0x4f9c11a1 // fmla v1.4s, v13.4s, v28.s[0]
 	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
 	WORD $0x6e3addce // fmul v14.4s, v14.4s, v26.4s
-	WORD $0x4f9c11c2 // fmla v2.4s, v14.4s, v28.s[0]
 	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
 	WORD $0x6e3bddef // fmul v15.4s, v15.4s, v27.4s
-	WORD $0x4f9c11e3 // fmla v3.4s, v15.4s, v28.s[0]
 	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
 	WORD $0x6e38de10 // fmul v16.4s, v16.4s, v24.4s
-	WORD $0x4f9d1204 // fmla v4.4s, v16.4s, v29.s[0]
 	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
 	WORD $0x6e39de31 // fmul v17.4s, v17.4s, v25.4s
-	WORD $0x4f9d1225 // fmla v5.4s, v17.4s, v29.s[0]
 	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
 	WORD $0x6e3ade52 // fmul v18.4s, v18.4s, v26.4s
-	WORD $0x4f9d1246 // fmla v6.4s, v18.4s, v29.s[0]
 	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
 	WORD $0x6e3bde73 // fmul v19.4s, v19.4s, v27.4s
-	WORD $0x4f9d1267 // fmla v7.4s, v19.4s, v29.s[0]
 	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
 	WORD $0x6e38de94 // fmul v20.4s, v20.4s, v24.4s
-	WORD $0x4f9e1288 // fmla v8.4s, v20.4s, v30.s[0]
 	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
 	WORD $0x6e39deb5 // fmul v21.4s, v21.4s, v25.4s
-	WORD $0x4f9e12a9 // fmla v9.4s, v21.4s, v30.s[0]
 	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
 	WORD $0x6e3aded6 // fmul v22.4s, v22.4s, v26.4s
-	WORD $0x4f9e12ca // fmla v10.4s, v22.4s, v30.s[0]
 	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
 	WORD $0x6e3bdef7 // fmul v23.4s, v23.4s, v27.4s
-	WORD $0x4f9e12eb // fmla v11.4s, v23.4s, v30.s[0]
 	FLDPQ (panelRun_offsets+64)(R1), (F24, F25)
 	FLDPQ (panelRun_offsets+96)(R1), (F26, F27)
-	WORD $0x4fbc1b00 // fmla v0.4s, v24.4s, v28.s[3]
-	WORD $0x4fbc1b21 // fmla v1.4s, v25.4s, v28.s[3]
-	WORD $0x4fbc1b42 // fmla v2.4s, v26.4s, v28.s[3]
-	WORD $0x4fbc1b63 // fmla v3.4s, v27.4s, v28.s[3]
-	WORD $0x4fbd1b04 // fmla v4.4s, v24.4s, v29.s[3]
-	WORD $0x4fbd1b25 // fmla v5.4s, v25.4s, v29.s[3]
-	WORD $0x4fbd1b46 // fmla v6.4s, v26.4s, v29.s[3]
-	WORD $0x4fbd1b67 // fmla v7.4s, v27.4s, v29.s[3]
-	WORD $0x4fbe1b08 // fmla v8.4s, v24.4s, v30.s[3]
-	WORD $0x4fbe1b29 // fmla v9.4s, v25.4s, v30.s[3]
-	WORD $0x4fbe1b4a // fmla v10.4s, v26.4s, v30.s[3]
-	WORD $0x4fbe1b6b // fmla v11.4s, v27.4s, v30.s[3]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4f9c1180 // fmla v0.4s, v12.4s, v28.s[0]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4f9c11a1 // fmla v1.4s, v13.4s, v28.s[0]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4f9c11c2 // fmla v2.4s, v14.4s, v28.s[0]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0x4f9c11e3 // fmla v3.4s, v15.4s, v28.s[0]
+	WORD $0x4fbd1b10 // fmla v16.4s, v24.4s, v29.s[3]
+	WORD $0x4f9d1204 // fmla v4.4s, v16.4s, v29.s[0]
+	WORD $0x4fbd1b31 // fmla v17.4s, v25.4s, v29.s[3]
+	WORD $0x4f9d1225 // fmla v5.4s, v17.4s, v29.s[0]
+	WORD $0x4fbd1b52 // fmla v18.4s, v26.4s, v29.s[3]
+	WORD $0x4f9d1246 // fmla v6.4s, v18.4s, v29.s[0]
+	WORD $0x4fbd1b73 // fmla v19.4s, v27.4s, v29.s[3]
+	WORD $0x4f9d1267 // fmla v7.4s, v19.4s, v29.s[0]
+	WORD $0x4fbe1b14 // fmla v20.4s, v24.4s, v30.s[3]
+	WORD $0x4f9e1288 // fmla v8.4s, v20.4s, v30.s[0]
+	WORD $0x4fbe1b35 // fmla v21.4s, v25.4s, v30.s[3]
+	WORD $0x4f9e12a9 // fmla v9.4s, v21.4s, v30.s[0]
+	WORD $0x4fbe1b56 // fmla v22.4s, v26.4s, v30.s[3]
+	WORD $0x4f9e12ca // fmla v10.4s, v22.4s, v30.s[0]
+	WORD $0x4fbe1b77 // fmla v23.4s, v27.4s, v30.s[3]
+	WORD $0x4f9e12eb // fmla v11.4s, v23.4s, v30.s[0]
 	ADD $panelRun__size, R1
 	ADD $inputRun__size, R7
 	ADD $inputRun__size, R8
@@ -1504,52 +2168,52 @@ run:
 	MOVD ZR, R10
 	MOVD tile_bias(R0), R11
 	CBZ R11, after_bias
-	FLDPQ 0(R11), (F24, F25)
-	FLDPQ 32(R11), (F26, F27)
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	FLDPQ 0(R11), (F12, F13)
+	FLDPQ 32(R11), (F14, F15)
+	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
+	WORD $0x4e2dd421 // fadd v1.4s, v1.4s, v13.4s
+	WORD $0x4e2ed442 // fadd v2.4s, v2.4s, v14.4s
+	WORD $0x4e2fd463 // fadd v3.4s, v3.4s, v15.4s
 	ADD R10<<2, R11
-	FLDPQ 0(R11), (F24, F25)
-	FLDPQ 32(R11), (F26, F27)
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
-	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
+	FLDPQ 0(R11), (F12, F13)
+	FLDPQ 32(R11), (F14, F15)
+	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
+	WORD $0x4e2dd4a5 // fadd v5.4s, v5.4s, v13.4s
+	WORD $0x4e2ed4c6 // fadd v6.4s, v6.4s, v14.4s
+	WORD $0x4e2fd4e7 // fadd v7.4s, v7.4s, v15.4s
 	ADD R10<<2, R11
-	FLDPQ 0(R11), (F24, F25)
-	FLDPQ 32(R11), (F26, F27)
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
-	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
-	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
+	FLDPQ 0(R11), (F12, F13)
+	FLDPQ 32(R11), (F14, F15)
+	WORD $0x4e2cd508 // fadd v8.4s, v8.4s, v12.4s
+	WORD $0x4e2dd529 // fadd v9.4s, v9.4s, v13.4s
+	WORD $0x4e2ed54a // fadd v10.4s, v10.4s, v14.4s
+	WORD $0x4e2fd56b // fadd v11.4s, v11.4s, v15.4s
 	ADD R10<<2, R11
 
 after_bias:
 	MOVD tile_addendStride(R0), R12
 	MOVD tile_addend(R0), R13
 	CBZ R13, after_addend
-	FLDPQ 0(R13), (F24, F25)
-	FLDPQ 32(R13), (F26, F27)
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	FLDPQ 0(R13), (F12, F13)
+	FLDPQ 32(R13), (F14, F15)
+	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
+	WORD $0x4e2dd421 // fadd v1.4s, v1.4s, v13.4s
+	WORD $0x4e2ed442 // fadd v2.4s, v2.4s, v14.4s
+	WORD $0x4e2fd463 // fadd v3.4s, v3.4s, v15.4s
 	ADD R12<<2, R13
-	FLDPQ 0(R13), (F24, F25)
-	FLDPQ 32(R13), (F26, F27)
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
-	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
+	FLDPQ 0(R13), (F12, F13)
+	FLDPQ 32(R13), (F14, F15)
+	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
+	WORD $0x4e2dd4a5 // fadd v5.4s, v5.4s, v13.4s
+	WORD $0x4e2ed4c6 // fadd v6.4s, v6.4s, v14.4s
+	WORD $0x4e2fd4e7 // fadd v7.4s, v7.4s, v15.4s
 	ADD R12<<2, R13
-	FLDPQ 0(R13), (F24, F25)
-	FLDPQ 32(R13), (F26, F27)
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
-	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
-	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
+	FLDPQ 0(R13), (F12, F13)
+	FLDPQ 32(R13), (F14, F15)
+	WORD $0x4e2cd508 // fadd v8.4s, v8.4s, v12.4s
+	WORD $0x4e2dd529 // fadd v9.4s, v9.4s, v13.4s
+	WORD $0x4e2ed54a // fadd v10.4s, v10.4s, v14.4s
+	WORD $0x4e2fd56b // fadd v11.4s, v11.4s, v15.4s
 	ADD R12<<2, R13
 
 after_addend:

@@ -10,14 +10,12 @@ import (
 
 const (
 	// A task takes up to taskRows rows through about taskBytes of weights.
-	taskRows  = 22 * tileRows
+	taskRows  = 11 * maxTileRows
 	taskBytes = 64 << 10
 	// quantizeRows is how many rows are worth handing to another thread to round.
 	quantizeRows = 16
 	// streamAhead is how far a single tile prefetches ahead of itself, in bytes.
 	streamAhead = 2 << 10
-	// streamRows is how many rows of weights a stream kernel reads side by side.
-	streamRows = 8
 )
 
 // Product is Y = x·Weightsᵀ + Bias + Addend.
@@ -48,7 +46,7 @@ type Multiplier struct {
 
 type workspace struct {
 	tile   tile // here because it would escape from the stack
-	edge   [tileRows * dtype.PanelRows]float32
+	edge   [maxTileRows * dtype.PanelRows]float32
 	panel  []panelRun
 	padded []byte // a copy of a partial last panel of a GGUF type
 	_      [64]byte
@@ -99,7 +97,7 @@ func (m *Multiplier) Multiply(x gemm.Matrix, rows int, products []Product) {
 	m.pool.Run(ceilDiv(rows, quantizeRows), m.quantizeTask)
 
 	parts, threads := ceilDiv(m.panels*typ.MatrixSize(dtype.PanelRows, m.cols), taskBytes), m.pool.Size()
-	if parts > 1 || rows > tileRows {
+	if parts > 1 || rows > maxTileRows {
 		parts = min(m.panels, ceilDiv(parts, threads)*threads)
 	}
 	m.rowParts, m.partsOfColumns = ceilDiv(rows, taskRows), parts
@@ -147,18 +145,17 @@ func (m *Multiplier) stream(t *tile, p *Product, from, to int) {
 	if p.Addend.Data != nil {
 		t.addend = p.Addend.Data[from:to]
 	}
-	t.ahead = streamRows*t.rowBytes + streamAhead
+	t.ahead = dtype.PanelRows*t.rowBytes + streamAhead
 	m.runs[p.Weights.Type].stream(t)
 }
 
-// loadPanel points w's tile at a panel. It returns the kernels for that by rows-1, and how
-// many times they prefetch.
-func (m *Multiplier) loadPanel(w *workspace, weights dtype.Matrix, panel int) (kernels []func(*tile), prefetches int) {
+// loadPanel points w's tile at a panel. It returns the kernels for that by rows-1.
+func (m *Multiplier) loadPanel(w *workspace, weights dtype.Matrix, panel int) []func(*tile) {
 	t, size := &w.tile, weights.Type.MatrixSize(dtype.PanelRows, m.cols)
 	t.blocks = m.blocks
 	if !m.byRuns {
 		t.w = weights.Data[panel*size:][:size]
-		return m.tiles[:], m.blocks * dtype.BlockCols / 2
+		return m.tiles
 	}
 	if t.w = weights.Data[panel*size:]; (panel+1)*dtype.PanelRows > weights.Rows {
 		copy(w.padded, t.w)
@@ -166,12 +163,12 @@ func (m *Multiplier) loadPanel(w *workspace, weights dtype.Matrix, panel int) (k
 	}
 	t.w, t.panel, t.rowBytes = t.w[:size], w.panel[:m.blocks], size/dtype.PanelRows
 	m.runs[weights.Type].unpack(t)
-	return m.runs[weights.Type].tiles, m.blocks * runSteps
+	return m.runs[weights.Type].tiles
 }
 
 // computePanel takes tiles of rows through one panel. Between them they prefetch the next.
 func (m *Multiplier) computePanel(w *workspace, p *Product, panel, row, rowEnd int) {
-	kernels, prefetches := m.loadPanel(w, p.Weights, panel)
+	kernels, prefetches := m.loadPanel(w, p.Weights, panel), m.blocks*blockPrefetches
 	col, t, tiles := panel*dtype.PanelRows, &w.tile, ceilDiv(rowEnd-row, len(kernels))
 	cols, stride := min(dtype.PanelRows, p.Weights.Rows-col), m.blocks*dtype.BlockCols
 	t.ahead, t.step = len(t.w), ceilDiv(len(t.w), prefetches*tiles)

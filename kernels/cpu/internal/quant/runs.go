@@ -18,13 +18,13 @@ const (
 type inputRun struct {
 	integers [dtype.BlockCols]int8
 	scale    float32
-	// These sums of the rounded elements multiply the weights' offsets.
+	// These sums of the integers multiply the weights' offsets.
 	sum      float32
 	halfSums [2]float32
 }
 
 // panelRun is a run of a panel's weights: integers·scale + offset. Only Q6_K has a second
-// scale and offset, for the last four steps, and Q8_0 has no offset.
+// scale and offset, for the last four steps, and Q8_0 has an offset only for VNNI.
 type panelRun struct {
 	integers        [runSteps][dtype.PanelRows][stepCols]int8
 	scales, offsets [2][dtype.PanelRows]float32
@@ -54,7 +54,7 @@ type runKernels struct {
 func plainRunKernels() (all [len(runTypes)]runKernels) {
 	for typ := dtype.Q8_0; int(typ) < len(all); typ++ {
 		all[typ].unpack = func(t *tile) { unpack(t, typ) }
-		for range tileRows {
+		for range maxTileRows {
 			all[typ].tiles = append(all[typ].tiles, func(t *tile) { multiplyRuns(t, runTypes[typ].bits) })
 		}
 	}
@@ -73,8 +73,8 @@ func roundRuns(dst []inputRun, x []float32) {
 			sums[j/16] += int32(run.integers[j])
 		}
 		run.scale = top / math.MaxInt8
-		run.sum = float32(sums[0]+sums[1]) * run.scale
-		run.halfSums = [2]float32{float32(sums[0]) * run.scale, float32(sums[1]) * run.scale}
+		run.sum = float32(sums[0] + sums[1])
+		run.halfSums = [2]float32{float32(sums[0]), float32(sums[1])}
 	}
 }
 
@@ -112,11 +112,11 @@ func multiplyRuns(t *tile, bits int) {
 			}
 			for lane := range sums {
 				if bits != 6 {
-					sums[lane] += float32(dots[0][lane]+dots[1][lane])*w.scales[0][lane]*x.scale + w.offsets[0][lane]*x.sum
+					sums[lane] += (float32(dots[0][lane]+dots[1][lane])*w.scales[0][lane] + w.offsets[0][lane]*x.sum) * x.scale
 					continue
 				}
 				for half, sum := range x.halfSums {
-					sums[lane] += float32(dots[half][lane])*w.scales[half][lane]*x.scale + w.offsets[half][lane]*sum
+					sums[lane] += (float32(dots[half][lane])*w.scales[half][lane] + w.offsets[half][lane]*sum) * x.scale
 				}
 			}
 		}

@@ -79,7 +79,7 @@ func checkRuns(t *testing.T, set string, x gemm.Matrix, p Product) {
 func TestRunsMatchFloat64(t *testing.T) {
 	eachSetAndType(t, func(t *testing.T, set string, typ dtype.Type, random *rand.Rand) {
 		_, unit := typ.Block()
-		for _, rows := range []int{1, 1, 2, 3, 4, 5, 6, 7, 13, taskRows + 1} {
+		for _, rows := range []int{1, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, taskRows + 1} {
 			for variant := range min(4, 200/rows) {
 				outputs, cols := 1+random.IntN(70), unit*(1+random.IntN(3))
 				p := Product{Weights: randomBlocks(random, typ, outputs, cols, anyByte(random))}

@@ -12,8 +12,7 @@ func assemblyKernels() []*kernels {
 	if !cpu.ARM64.HasASIMDDP {
 		return nil
 	}
-	neon := plainKernels() // for dtype.Int8
-	neon.name, neon.roundRuns = "neon", roundRunsNEON
+	neon := &kernels{name: "neon", largest: largestNEON, round: roundNEON, tiles: []func(*tile){int8Tile1, int8Tile2}, roundRuns: roundRunsNEON}
 	whole, halved := []func(*tile){wholeTile1, wholeTile2, wholeTile3}, []func(*tile){halvedTile1, halvedTile2, halvedTile3}
 	neon.runs = [...]runKernels{
 		dtype.Q8_0: {unpack: unpackQ8_0, tiles: whole},

@@ -5,13 +5,37 @@
 package stream
 
 //go:noescape
-func tile1(t *tile)
+func tile1AVX2(t *tile)
 
 //go:noescape
-func tile2(t *tile)
+func tile2AVX2(t *tile)
 
 //go:noescape
-func tile3(t *tile)
+func tile3AVX2(t *tile)
 
 //go:noescape
-func tile4(t *tile)
+func tile4AVX2(t *tile)
+
+//go:noescape
+func tile1AVX512(t *tile)
+
+//go:noescape
+func tile2AVX512(t *tile)
+
+//go:noescape
+func tile3AVX512(t *tile)
+
+//go:noescape
+func tile4AVX512(t *tile)
+
+//go:noescape
+func tile5AVX512(t *tile)
+
+//go:noescape
+func tile6AVX512(t *tile)
+
+//go:noescape
+func tile7AVX512(t *tile)
+
+//go:noescape
+func tile8AVX512(t *tile)

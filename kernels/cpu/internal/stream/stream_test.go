@@ -14,9 +14,15 @@ import (
 
 func TestProductsMatchPlainGo(t *testing.T) {
 	sets := simd.Available()
-	index := slices.IndexFunc(sets, func(s *simd.Set) bool { return s.Name == "avx2" })
-	if index < 0 {
-		t.Skip("this machine or build has no AVX2")
+	for _, set := range sets {
+		t.Run(set.Name, func(t *testing.T) { checkProducts(t, set, sets[len(sets)-1]) })
+	}
+}
+
+func checkProducts(t *testing.T, set, plainSet *simd.Set) {
+	lanes := kernelsFor(set.Name).lanes
+	if lanes == 0 {
+		t.Skip("this instruction set has no such kernels")
 	}
 	random, workers := rand.New(rand.NewPCG(1, 2)), pool.New(3)
 	defer workers.Close()
@@ -27,7 +33,7 @@ func TestProductsMatchPlainGo(t *testing.T) {
 		}
 		return m
 	}
-	m, plain := NewMultiplier(sets[index], workers), gemm.NewMultiplier(sets[len(sets)-1], workers)
+	m, plain := NewMultiplier(set, workers), gemm.NewMultiplier(plainSet, workers)
 	for trial := range 3 * MaxRows {
 		rows, n, k := 1+trial%MaxRows, tileCols+random.IntN(1+trial), lanes*(1+random.IntN(12))
 		p := gemm.Product{M: rows, N: n, K: k, A: noise(rows, k), C: noise(rows, n+2), BTransposed: true}

@@ -2,4 +2,4 @@
 
 package stream
 
-var kernels []func(*tile)
+func kernelsFor(string) kernels { return kernels{} }

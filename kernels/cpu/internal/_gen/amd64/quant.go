@@ -14,25 +14,48 @@ const (
 	blockCols    = 32
 	scalesOffset = panelRows * blockCols
 	blockSize    = scalesOffset + 2*panelRows
-	quantRows    = 6
-	vectorUnit   = 16
-	vectorBytes  = 32
+	// blockPrefetches is how often a tile prefetches for each block or run: the cache lines of the largest.
+	blockPrefetches = 9
+	vectorUnit      = 16
+	vectorBytes     = 32
 )
 
 // Quant emits the kernels of package quant.
 func Quant() {
 	absMax()
 	round()
-	for rows := 1; rows <= quantRows; rows++ {
-		quantTile(rows, "AVX2", func(x, w, scratch, sum reg.Register) {
-			VPMADDWD(x, w, scratch)
-			VPADDD(scratch, sum, sum)
-		})
-		if rows > 2 {
-			quantTile(rows, "VNNI", func(x, w, _, sum reg.Register) { VPDPWSSD(x, w, sum) })
+	roundRuns()
+	for rows := 1; rows <= avx2.tileRows; rows++ {
+		int8Tile(rows)
+		for _, b := range []bits{4, 5, 6, 8} {
+			if b < 8 || rows <= 4 {
+				runTile(rows, b)
+			}
 		}
 	}
-	runKernels()
+	for rows := 1; rows <= avx512.tileRows; rows++ {
+		vnniInt8Tile(rows)
+		vnniRunTile("wholeTile", rows, 4)
+		vnniRunTile("halvedTile", rows, 6)
+	}
+	for _, f := range ggufFormats {
+		avx2.unpackPanel(f, "AVX2")
+		avx2.streamRow(f, "AVX2")
+		avx512.unpackPanel(f, "VNNI")
+		avx512.streamRow(f, "VNNI")
+	}
+}
+
+// prefetcher spreads a block's prefetches over its steps.
+func prefetcher(w reg.Register, number func(field string) reg.Register) func(index, steps int) {
+	ahead, step := number("ahead"), number("step")
+	ADDQ(w, ahead)
+	return func(index, steps int) {
+		for range (index+1)*blockPrefetches/steps - index*blockPrefetches/steps {
+			PREFETCHT0(Mem{Base: ahead})
+			ADDQ(step, ahead)
+		}
+	}
 }
 
 // overFloats emits a loop that gives body each pair of vectors in the parameter x.
@@ -85,26 +108,25 @@ func round() {
 	finish()
 }
 
-// quantTile emits quant.multiply for one number of rows. A block's integer sums fill
+// int8Tile emits quant.multiply for one number of rows. A block's integer sums fill
 // the registers, so the float sums lie on the stack.
-func quantTile(rows int, set string, accumulate func(x, w, scratch, sum reg.Register)) {
-	function(fmt.Sprint("tile", rows, set), "(t *tile)")
+func int8Tile(rows int) {
+	function(fmt.Sprint("tile", rows, "AVX2"), "(t *tile)")
 	base, number := fields("t")
 	weights, element, scratch := ymms[12:14], ymms[14], ymms[15]
 	sum := tileSum
-	each, totals := eachSum(rows), localVectors(2*rows)
+	each, totals := eachSum(rows), avx2.localVectors(2*rows)
 	total := func(row, half int) Mem { return totals(2*row + half) }
 	VPXOR(scratch, scratch, scratch)
 	each(func(row, half int) { VMOVUPS(scratch, total(row, half)) })
 
-	w, blocks, ahead, step, stride := base("w"), number("blocks"), number("ahead"), number("step"), GP64()
-	ADDQ(w, ahead)
+	w, blocks, stride := base("w"), number("blocks"), GP64()
+	prefetch := prefetcher(w, number)
 	IMUL3Q(U8(2*blockCols), blocks, stride)
 	x := newRowPointers(base("x"), stride, rows)
 	Label("block")
 	for pair := range blockCols / 2 {
-		PREFETCHT0(Mem{Base: ahead})
-		ADDQ(step, ahead)
+		prefetch(pair, blockCols/2)
 		for half, v := range weights {
 			VPMOVSXBW(Mem{Base: w, Disp: (2*pair + half) * panelRows}, v)
 		}
@@ -114,7 +136,8 @@ func quantTile(rows int, set string, accumulate func(x, w, scratch, sum reg.Regi
 				if pair == 0 {
 					VPMADDWD(element, v, sum(row, half))
 				} else {
-					accumulate(element, v, scratch, sum(row, half))
+					VPMADDWD(element, v, scratch)
+					VPADDD(scratch, sum(row, half), sum(row, half))
 				}
 			}
 		}
@@ -142,7 +165,7 @@ func quantTile(rows int, set string, accumulate func(x, w, scratch, sum reg.Regi
 		}
 		VMULPS(element, sum(row, half), sum(row, half))
 	})
-	storeTile(rows, base, number)
+	avx2.storeTile(rows, base, number)
 }
 
 // tileSum is the register for half a row of a tile.
@@ -156,28 +179,20 @@ func eachSum(rows int) func(visit func(row, half int)) {
 	}
 }
 
-// localVectors makes room for aligned vectors on the stack.
-func localVectors(count int) func(index int) Mem {
-	first := GP64()
-	LEAQ(AllocLocal((count+1)*vectorBytes).Offset(vectorBytes-1), first)
-	ANDQ(I8(-vectorBytes), first)
-	return func(index int) Mem { return Mem{Base: first, Disp: index * vectorBytes} }
-}
-
-// storeTile emits tile.store for every row, and returns.
-func storeTile(rows int, base, number func(field string) reg.Register) {
-	sum, each := tileSum, eachSum(rows)
+// storeTile emits tile.store for every row, whose sums fill the first registers, and returns.
+func (g *isa) storeTile(rows int, base, number func(field string) reg.Register) {
+	vectors := panelRows / g.lanes
 	// overMatrix visits the tile's part of a matrix, unless that is absent.
 	overMatrix := func(field string, stride reg.Register, visit func(sum reg.Register, memory Mem)) {
 		at := base(field)
 		TESTQ(at, at)
 		JE(LabelRef("after_" + field))
-		each(func(row, half int) {
-			if stride != nil && row > 0 && half == 0 {
+		for i := range rows * vectors {
+			if stride != nil && i > 0 && i%vectors == 0 {
 				LEAQ(Mem{Base: at, Index: stride, Scale: 4}, at)
 			}
-			visit(sum(row, half), Mem{Base: at, Disp: half * vectorBytes})
-		})
+			visit(g.physical(i), Mem{Base: at, Disp: i % vectors * g.bytes()})
+		}
 		Label("after_" + field)
 	}
 	add := func(sum reg.Register, memory Mem) { VADDPS(memory, sum, sum) }

@@ -46,72 +46,35 @@ func (b bits) sumAt(part int) int {
 	return inputHalfSums + 4*part
 }
 
-// runKernels emits the kernels for GGUF's types.
-func runKernels() {
-	roundRuns()
-	for _, b := range []bits{4, 5, 6, 8} {
-		for rows := 1; rows <= quantRows && (b < 8 || rows <= 4); rows++ {
-			runTile(rows, b)
-		}
-	}
-	for _, f := range ggufFormats {
-		unpackPanel(f)
-		streamRow(f)
-	}
-}
-
-// words is a vector of one repeated word.
-func words(word uint32) Mem {
-	return table(fmt.Sprintf("words%08x", word), vectorBytes/4, func(int) uint32 { return word })
-}
-
-func floatWords(value float32) Mem { return words(math.Float32bits(value)) }
-
-func byteWords(value uint32) Mem { return words(value * 0x01010101) }
-
-func shortOnes() Mem { return words(0x00010001) }
-
-// apply emits an instruction whose result goes to a new register.
-func apply(instruction func(a, b, result Op), a, b Op) reg.VecVirtual {
-	result := YMM()
-	instruction(a, b, result)
-	return result
-}
-
-// applyAny is apply for the instructions that avo gives several forms.
-func applyAny(instruction func(...Op), operands ...Op) reg.VecVirtual {
-	result := YMM()
-	instruction(append(operands, result)...)
-	return result
-}
+func shortOnes() Op { return avx2.words(0x00010001) }
 
 func roundRuns() {
 	function("roundRunsAVX2", "(dst []inputRun, x []float32)")
-	dst, x := pointer("dst"), pointer("x")
-	order := applyAny(loadVector, table("packedOrder", 8, func(i int) uint32 { return uint32(i/2 + i%2*4) }))
-	limit := applyAny(loadVector, floatWords(math.MaxInt8))
+	g, dst, x := avx2, pointer("dst"), pointer("x")
+	order := g.load(table("packedOrder", 8, func(i int) uint32 { return uint32(i/2 + i%2*4) }))
+	limit := g.load(g.floatWords(math.MaxInt8))
 	repeat("run", length("dst"), 1, func() {
-		var values [4]reg.VecVirtual
-		top := applyAny(loadVector, floatWords(0x1p-100))
+		var values [4]reg.Register
+		top := g.load(g.floatWords(0x1p-100))
 		for i := range values {
-			values[i] = applyAny(loadVector, Mem{Base: x, Disp: i * vectorBytes})
-			VPMAXUD(apply(VPAND, words(1<<31-1), values[i]), top, top)
+			values[i] = g.load(Mem{Base: x, Disp: i * vectorBytes})
+			VPMAXUD(g.and(g.words(1<<31-1), values[i]), top, top)
 		}
 		swapped := YMM()
 		VPERM2I128(U8(1), top, top, swapped)
 		VPMAXUD(swapped, top, top)
 		for _, swap := range []U8{0x4e, 0xb1} {
-			VPMAXUD(applyAny(VPSHUFD, swap, top), top, top)
+			VPMAXUD(g.apply(VPSHUFD, swap, top), top, top)
 		}
-		factor, scale := applyAny(VDIVPS, top, limit), applyAny(VDIVPS, limit, top)
+		factor, scale := g.apply(VDIVPS, top, limit), g.apply(VDIVPS, limit, top)
 		for _, v := range values {
 			VMULPS(factor, v, v)
 			VCVTPS2DQ(v, v)
 		}
-		packed := applyAny(VPACKSSWB, applyAny(VPACKSSDW, values[3], values[2]), applyAny(VPACKSSDW, values[1], values[0]))
-		VMOVDQU(applyAny(VPERMD, packed, order), Mem{Base: dst})
+		packed := g.apply(VPACKSSWB, g.apply(VPACKSSDW, values[3], values[2]), g.apply(VPACKSSDW, values[1], values[0]))
+		VMOVDQU(g.apply(VPERMD, packed, order), Mem{Base: dst})
 
-		sums := apply(VPHADDD, applyAny(VPADDD, values[2], values[3]), applyAny(VPADDD, values[0], values[1])).AsX()
+		sums := g.apply(ternary(VPHADDD), g.apply(VPADDD, values[2], values[3]), g.apply(VPADDD, values[0], values[1])).AsX()
 		upper := XMM()
 		VEXTRACTI128(U8(1), sums.(reg.Vec).AsY(), upper)
 		VPADDD(upper, sums, sums)
@@ -119,7 +82,6 @@ func roundRuns() {
 		VPHADDD(sums, sums, upper)
 		VPBLENDD(U8(3), upper, sums, sums)
 		VCVTDQ2PS(sums, sums)
-		VMULPS(scale.AsX(), sums, sums)
 		VBLENDPS(U8(1), scale.AsX(), sums, sums)
 		VMOVUPS(sums, Mem{Base: dst, Disp: inputScale})
 		ADDQ(U8(inputSize), dst)
@@ -128,8 +90,6 @@ func roundRuns() {
 	finish()
 }
 
-func loadVector(operands ...Op) { VMOVDQU(operands[0], operands[1]) }
-
 // runTile emits quant.multiplyRuns for one number of rows. The integer sums fill the
 // registers, so the float sums, and any integer sums that had to be widened, lie on the stack.
 func runTile(rows int, b bits) {
@@ -137,7 +97,7 @@ func runTile(rows int, b bits) {
 	Pragma("noescape")
 	base, number := fields("t")
 	ones, magnitudes, weights, element, scratch := ymms[9], ymms[10:12], ymms[12:14], ymms[14], ymms[15]
-	sum, each, locals := tileSum, eachSum(rows), localVectors(4*rows)
+	sum, each, locals := tileSum, eachSum(rows), avx2.localVectors(4*rows)
 	total := func(row, half int) Mem { return locals(2*row + half) }
 	widened := func(row, half int) Mem { return locals(2*(rows+row) + half) }
 	VPXOR(scratch, scratch, scratch)
@@ -145,14 +105,13 @@ func runTile(rows int, b bits) {
 	if b == 8 {
 		VMOVDQU(shortOnes(), ones)
 	}
-	w, blocks, ahead, step, stride := base("panel"), number("blocks"), number("ahead"), number("step"), GP64()
-	ADDQ(base("w"), ahead)
+	w, blocks, stride := base("panel"), number("blocks"), GP64()
+	prefetch := prefetcher(base("w"), number)
 	IMUL3Q(U8(inputSize), blocks, stride)
 	x := newRowPointers(base("inputs"), stride, rows)
 
 	multiply := func(index int, first bool) {
-		PREFETCHT0(Mem{Base: ahead})
-		ADDQ(step, ahead)
+		prefetch(index, runSteps)
 		for half, v := range weights {
 			if VMOVDQU(Mem{Base: w, Disp: index*panelLine + half*vectorBytes}, v); b == 8 {
 				VPABSB(v, magnitudes[half])
@@ -186,15 +145,16 @@ func runTile(rows int, b bits) {
 		each(func(row, half int) {
 			s := sum(row, half)
 			if half == 0 {
-				if VBROADCASTSS(x.row(row).Offset(inputScale), element); b < 8 {
-					VBROADCASTSS(x.row(row).Offset(b.sumAt(part)), scratch)
-				}
+				VBROADCASTSS(x.row(row).Offset(inputScale), element)
 			}
-			VCVTDQ2PS(s, s)
-			VMULPS(weights[half], s, s)
-			if VFMADD213PS(total(row, half), element, s); b < 8 {
-				VFMADD231PS(Mem{Base: w, Disp: panelOffsets + part*panelLine + half*vectorBytes}, scratch, s)
+			if VCVTDQ2PS(s, s); b < 8 {
+				VBROADCASTSS(x.row(row).Offset(b.sumAt(part)), scratch)
+				VMULPS(Mem{Base: w, Disp: panelOffsets + part*panelLine + half*vectorBytes}, scratch, scratch)
+				VFMADD213PS(scratch, weights[half], s)
+			} else {
+				VMULPS(weights[half], s, s)
 			}
+			VFMADD213PS(total(row, half), element, s)
 			VMOVUPS(s, total(row, half))
 		})
 	}
@@ -222,90 +182,5 @@ func runTile(rows int, b bits) {
 		ADDQ(U32(panelRunSize), w)
 		x.advance(inputSize)
 	})
-	storeTile(rows, base, number)
-}
-
-// unpackPanel emits quant.unpack for one type.
-func unpackPanel(f ggufFormat) {
-	TEXT("unpack"+f.name, 0, "func(t *tile)")
-	Pragma("noescape")
-	base, number := fields("t")
-	r, half, to, count := newBlockReader(f, base("w"), number("rowBytes")), base("panel"), GP64(), GP64()
-	r.step = func(run, index int, integers reg.Register) {
-		VMOVDQU(integers, Mem{Base: to, Disp: run*panelRunSize + index*panelLine})
-	}
-	r.scale = func(run, part int, scale, offset reg.Register) {
-		at := Mem{Base: to, Disp: run*panelRunSize + part*panelLine}
-		if VMOVUPS(scale, at.Offset(panelScales)); offset != nil {
-			VMOVUPS(offset, at.Offset(panelOffsets))
-		}
-	}
-	blocks := number("blocks")
-	MOVQ(U32(panelRows), count)
-	repeat("half", count, readerRows, func() {
-		MOVQ(half, to)
-		r.readRows(blocks, func() { ADDQ(U32(f.runs*panelRunSize), to) })
-		ADDQ(U8(vectorBytes), half)
-	})
-	finish()
-}
-
-// streamRow emits unpack and a tile of one row in one, with no memory between them.
-func streamRow(f ggufFormat) {
-	TEXT("stream"+f.name, 0, "func(t *tile)")
-	Pragma("noescape")
-	base, number := fields("t")
-	w, ahead, x, col, total := base("w"), number("ahead"), GP64(), GP64(), YMM()
-	ADDQ(w, ahead)
-	r := newBlockReader(f, w, number("rowBytes"))
-	accumulate := func(add func(...Op), sum *reg.Register, v reg.Register) {
-		if *sum != nil {
-			v = applyAny(add, v, *sum)
-		}
-		*sum = v
-	}
-	var short, wide reg.Register
-	steps := 0
-	r.step = func(run, index int, integers reg.Register) {
-		element := applyAny(VPBROADCASTD, Mem{Base: x, Disp: run*inputSize + 4*index})
-		if f.bits == 8 {
-			element, integers = apply(VPSIGNB, integers, element), applyAny(VPABSB, integers)
-		}
-		accumulate(VPADDW, &short, applyAny(VPMADDUBSW, element, integers))
-		if steps++; steps%f.bits.depth() == 0 {
-			accumulate(VPADDD, &wide, applyAny(VPMADDWD, shortOnes(), short))
-			short = nil
-		}
-	}
-	r.scale = func(run, part int, scale, offset reg.Register) {
-		input := func(at int) Op { return applyAny(VBROADCASTSS, Mem{Base: x, Disp: run*inputSize + at}) }
-		if VFMADD231PS(applyAny(VMULPS, scale, applyAny(VCVTDQ2PS, wide)), input(inputScale), total); offset != nil {
-			VFMADD231PS(offset, input(f.bits.sumAt(part)), total)
-		}
-		wide = nil
-	}
-	XORQ(col, col)
-	Label("rows")
-	VXORPS(total, total, total)
-	MOVQ(base("inputs"), x)
-	r.readRows(number("blocks"), func() {
-		const cacheLine = 64
-		for at := 0; at < readerRows*f.bytes; at += cacheLine {
-			PREFETCHT0(Mem{Base: ahead, Disp: at})
-		}
-		ADDQ(U32(readerRows*f.bytes), ahead)
-		ADDQ(U32(f.runs*inputSize), x)
-	})
-	for _, field := range []string{"bias", "addend"} {
-		at := base(field)
-		TESTQ(at, at)
-		JE(LabelRef("after_" + field))
-		VADDPS(Mem{Base: at, Index: col, Scale: 4}, total, total)
-		Label("after_" + field)
-	}
-	VMOVUPS(total, Mem{Base: base("y"), Index: col, Scale: 4})
-	ADDQ(U8(readerRows), col)
-	CMPQ(col, number("outputs"))
-	JL(LabelRef("rows"))
-	finish()
+	avx2.storeTile(rows, base, number)
 }

@@ -8,82 +8,100 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// These follow package stream.
-const (
-	streamRows  = 4
-	streamCols  = 3
-	streamLanes = 8
-)
+// streamCols follows package stream.
+const streamCols = 3
 
 // Stream emits the kernels of package stream.
 func Stream() {
-	// This shuffle widens eight bfloat16 that lie in both halves of a register.
-	widen := GLOBL("widen", RODATA|NOPTR)
-	for i := range streamLanes {
-		DATA(4*i, U32(0x01008080+0x02020000*i))
+	for rows := 1; rows <= 4; rows++ {
+		avx2.streamTile(rows, "AVX2")
 	}
-	for rows := 1; rows <= streamRows; rows++ {
-		streamTile(rows, widen)
+	for rows := 1; rows <= 8; rows++ {
+		avx512.streamTile(rows, "AVX512")
 	}
 }
 
-func streamTile(rows int, widen Mem) {
-	function(fmt.Sprint("tile", rows), "(t *tile)")
-	base, number := fields("t")
-	sums, weights, input := ymms[:rows*streamCols], ymms[12:15], ymms[15]
-	var shuffle Op = widen
-	if rows < streamRows {
-		shuffle = ymms[len(sums)]
-		VMOVDQU(widen, shuffle)
+// widener returns what loads a vector of bfloat16 with one shuffle. It may keep the register spare, if that is not nil.
+func (g *isa) widener(spare reg.Register) func(from Mem, to reg.Register) {
+	if g.wide() {
+		odd, bits := K(), GP32()
+		MOVL(U32(0xaaaaaaaa), bits)
+		KMOVD(bits, odd)
+		VMOVUPS(table("spreadHalves", g.lanes, func(i int) uint32 { return uint32(i) << 16 }), spare)
+		return func(from Mem, to reg.Register) {
+			VMOVUPS(from, ymm(to))
+			VPERMW_Z(to, spare, odd, to)
+		}
 	}
+	var shuffle Op = table("widen", g.lanes, func(i int) uint32 { return uint32(0x01008080 + 0x02020000*i) })
+	if spare != nil {
+		VMOVUPS(shuffle, spare)
+		shuffle = spare
+	}
+	return func(from Mem, to reg.Register) {
+		VBROADCASTI128(from, to)
+		VPSHUFB(shuffle, to, to)
+	}
+}
+
+func (g *isa) streamTile(rows int, set string) {
+	function(fmt.Sprint("tile", rows, set), "(t *tile)")
+	base, number := fields("t")
+	// The low registers come first, as the horizontal additions can name no others.
+	input, weights := g.physical(streamCols), g.physical
+	sum := func(row, col int) reg.Register { return g.physical(streamCols + 1 + row*streamCols + col) }
+	var spare reg.Register
+	if g.wide() || rows < 4 {
+		spare = sum(rows, 0)
+	}
+	widen := g.widener(spare)
 	w, y, groups, depth, ahead, step := base("w"), base("y"), number("groups"), number("depth"), number("ahead"), number("step")
 	ADDQ(w, ahead)
 
 	Label("group")
-	for _, sum := range sums {
-		VXORPS(sum, sum, sum)
+	for i := range rows * streamCols {
+		VXORPS(sum(0, i), sum(0, i), sum(0, i))
 	}
-	x, x2 := base("x"), GP64()
-	LEAQ(Mem{Base: x, Index: depth, Scale: 8}, x2) // two rows on
-	repeat("vector", clone(depth), streamLanes, func() {
-		PREFETCHT0(Mem{Base: ahead})
-		ADDQ(step, ahead)
-		for col, v := range weights {
+	x := newRowPointers(base("x"), floatsToBytes(clone(depth)), rows)
+	repeat("vector", clone(depth), g.lanes, func() {
+		for range g.lanes / avx2.lanes {
+			PREFETCHT0(Mem{Base: ahead})
+			ADDQ(step, ahead)
+		}
+		for col := range streamCols {
 			at := Mem{Base: w}
 			if col > 0 {
 				at = at.Idx(depth, uint8(2*col))
 			}
-			VBROADCASTI128(at, v)
-			VPSHUFB(shuffle, v, v)
+			widen(at, weights(col))
 		}
 		for row := range rows {
-			at := Mem{Base: []reg.Register{x, x2}[row/2]}
-			if row%2 > 0 {
-				at = at.Idx(depth, 4)
-			}
-			VMOVUPS(at, input)
-			for col, v := range weights {
-				VFMADD231PS(v, input, sums[row*streamCols+col])
+			VMOVUPS(x.row(row), input)
+			for col := range streamCols {
+				VFMADD231PS(weights(col), input, sum(row, col))
 			}
 		}
-		ADDQ(U8(2*streamLanes), w)
-		ADDQ(U8(4*streamLanes), x)
-		if rows > 2 {
-			ADDQ(U8(4*streamLanes), x2)
-		}
+		ADDQ(U8(2*g.lanes), w)
+		x.advance(g.bytes())
 	})
 
-	to, stride := GP64(), number("yStride")
-	MOVQ(y, to)
+	to, stride := clone(y), number("yStride")
 	for row := range rows {
-		a, b, c := sums[row*streamCols], sums[row*streamCols+1], sums[row*streamCols+2]
+		low := func(col int) reg.Register { return ymm(sum(row, col)) }
+		if g.wide() {
+			low = func(col int) reg.Register { return ymm(weights(col)) }
+			for col := range streamCols {
+				g.foldToYMM(VADDPS, sum(row, col), input, weights(col))
+			}
+		}
+		a, b, c := low(0), low(1), low(2)
 		VHADDPS(b, a, a)
 		VHADDPS(c, c, c)
 		VHADDPS(c, a, a)
-		VEXTRACTF128(U8(1), a, b.AsX())
-		VADDPS(b.AsX(), a.AsX(), a.AsX())
-		VMOVLPS(a.AsX(), Mem{Base: to})
-		VEXTRACTPS(U8(2), a.AsX(), Mem{Base: to, Disp: 8})
+		VEXTRACTF128(U8(1), a, xmm(b))
+		VADDPS(xmm(b), xmm(a), xmm(a))
+		VMOVLPS(xmm(a), Mem{Base: to})
+		VEXTRACTPS(U8(2), xmm(a), Mem{Base: to, Disp: 8})
 		LEAQ(Mem{Base: to, Index: stride, Scale: 4}, to)
 	}
 	ADDQ(U8(4*streamCols), y)

@@ -25,10 +25,14 @@ func sdotLane(sum, a, b vreg, lane int) {
 	encoded(opcode, fmt.Sprintf("sdot v%%d.4s, v%%d.16b, v%%d.4b[%d]", lane))(sum, a, b)
 }
 
-// WriteQuant writes package quant's kernels for GGUF's types to the working directory. Its
-// tiles need the dot product instructions.
+// WriteQuant writes package quant's kernels to the working directory. Its tiles need the dot product instructions.
 func WriteQuant() {
 	f := &function{pkg: loadPackage()}
+	f.largest()
+	f.round()
+	for rows := 1; rows <= int8Rows; rows++ {
+		f.int8Tile(rows)
+	}
 	f.roundRuns()
 	for rows := 1; rows <= runRows; rows++ {
 		f.runTile("wholeTile", rows, 1)
@@ -41,6 +45,14 @@ func WriteQuant() {
 }
 
 func (f *function) field(t gpr, name string) gpr { return f.move(fmt.Sprintf("tile_%s(%v)", name, t)) }
+
+// prefetch emits one of a block's eight steps' share of its nine prefetches.
+func prefetch(ahead, step gpr, index int) {
+	for range 1 + index/7 {
+		emit("PRFM (%v), PLDL1KEEP", ahead)
+		emit("ADD %v, %v", step, ahead)
+	}
+}
 
 func fill(v vreg, scratch gpr, value float32) {
 	emit("MOVW $%d, %v", int32(math.Float32bits(value)), scratch)
@@ -83,7 +95,6 @@ func (f *function) roundRuns() {
 		addp(b, a, a)
 		native("VZIP1", "D2")(a, b, a)
 		scvtf(a, a)
-		fmul(a, a, top)
 		emit("VMOV V%d.S[0], V%d.S[0]", top, a)
 		emit("FMOVQ F%d, inputRun_scale(%v)", a, dst)
 		emit("ADD $inputRun__size, %v", dst)
@@ -123,21 +134,22 @@ func (f *function) runTile(name string, rows, parts int) {
 			}
 			loadInputs(half * vectorBytes)
 			for lane := range lanes {
-				emit("PRFM (%v), PLDL1KEEP", ahead)
-				emit("ADD %v, %v", step, ahead)
+				prefetch(ahead, step, half*lanes+lane)
 				loadLine("integers", half*lanes+lane)
 				each(func(_, dot, weight, input vreg) { sdotLane(dot, weight, input, lane) })
 			}
 			if part := half + parts - 2; part >= 0 {
 				loadInputs("inputRun_scale") // and the three sums
 				loadLine("scales", part)
-				each(func(total, dot, weight, input vreg) {
+				each(func(_, dot, weight, _ vreg) {
 					scvtf(dot, dot)
 					fmul(dot, dot, weight)
-					fmlaLane(total, dot, input, 0)
 				})
 				loadLine("offsets", part)
-				each(func(total, _, weight, input vreg) { fmlaLane(total, weight, input, parts+part) })
+				each(func(total, dot, weight, input vreg) {
+					fmlaLane(dot, weight, input, parts+part)
+					fmlaLane(total, dot, input, 0)
+				})
 			}
 		}
 		emit("ADD $panelRun__size, %v", w)
@@ -145,7 +157,12 @@ func (f *function) runTile(name string, rows, parts int) {
 			emit("ADD $inputRun__size, %v", at)
 		}
 	})
+	f.storeTile(t, rows)
+}
 
+// storeTile emits tile.store for every row, and returns.
+func (f *function) storeTile(t gpr, rows int) {
+	const scratch vreg = runRows * rowVectors
 	// overMatrix visits the tile's part of a matrix, unless that is absent.
 	overMatrix := func(field string, stride gpr, visit func(total vreg, at gpr)) {
 		at := f.field(t, field)
@@ -157,10 +174,10 @@ func (f *function) runTile(name string, rows, parts int) {
 		label("after_" + field)
 	}
 	add := func(total vreg, at gpr) {
-		loadPair(at, 0, weights)
-		loadPair(at, 2*vectorBytes, weights+2)
+		loadPair(at, 0, scratch)
+		loadPair(at, 2*vectorBytes, scratch+2)
 		for v := range vreg(rowVectors) {
-			fadd(total+v, total+v, weights+v)
+			fadd(total+v, total+v, scratch+v)
 		}
 	}
 	overMatrix("bias", f.move("ZR"), add)

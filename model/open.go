@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/compute/graph"
 	"github.com/minigpt-go/minigpt/internal/format/gguf"
 	"github.com/minigpt-go/minigpt/internal/format/peft"
 )
@@ -24,7 +25,8 @@ const (
 // Options say how to open a model. The zero value takes the weights as stored.
 type Options struct {
 	// Weights is "auto" (or empty) for the stored type, or "f32" or "bf16" to
-	// convert to that type in memory. "int8" quantises the matrices to 8.5 bits
+	// convert to that type in memory; "bf16" also lets a CPU round activations to
+	// that type in its products. "int8" quantises the matrices to 8.5 bits
 	// a weight; such a model cannot be trained or saved.
 	// "int4" quantises most of them to 4.5 bits, and cannot be saved either.
 	Weights string
@@ -43,10 +45,19 @@ func Open(dir string, options Options) (*Model, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the type of the weights %w", err)
 	}
+	m, err := open(dir, conversion, options)
+	if err != nil {
+		return nil, err
+	}
+	graph.NetworkOf(m).MayRound = conversion != nil && *conversion == dtype.BF16
+	return m, nil
+}
+
+func open(dir string, conversion *dtype.Type, options Options) (m *Model, err error) {
 	if peft.Is(dir) {
 		return openAdapter(dir, options)
 	}
-	m := &Model{}
+	m = &Model{}
 	if !options.RandomWeights {
 		m.source = dir
 	}

@@ -37,6 +37,7 @@ type device struct {
 	multiplier *gemm.Multiplier
 	quantized  *quant.Multiplier
 	streamer   *stream.Multiplier
+	rounder    *gemm.Rounder // made when it is first needed
 	sampler    sampler
 	// Scratch memory, which holds nothing between steps.
 	shared  []float32
@@ -88,7 +89,7 @@ func (d *device) Close() error {
 	if !d.closed {
 		d.closed = true
 		d.pool.Close()
-		d.multiplier, d.quantized, d.shared, d.private = nil, nil, nil, nil
+		d.multiplier, d.quantized, d.rounder, d.shared, d.private = nil, nil, nil, nil, nil
 	}
 	return nil
 }

@@ -60,7 +60,7 @@ func (e *executable) projection(s *backend.Step, maxRows int) projection {
 	}
 }
 
-func (e *executable) floatProjection(op *backend.Op, weights []backend.Tensor, biases []vector, _ int) projection {
+func (e *executable) floatProjection(op *backend.Op, weights []backend.Tensor, biases []vector, maxRows int) projection {
 	if !slices.ContainsFunc(biases, func(bias vector) bool { return bias.values != nil }) {
 		weights = joined(weights, op)
 	}
@@ -69,15 +69,23 @@ func (e *executable) floatProjection(op *backend.Op, weights []backend.Tensor, b
 		in, out := op.LinearShape(w)
 		products[i] = gemm.Product{N: out, K: in, B: storedOf(w), BTransposed: !op.Transposed, Bias: biases[i].values}
 	}
+	rounds := op.MayRound && e.set.Pairs != nil
+	if rounds && e.rounder == nil {
+		e.rounder = gemm.NewRounder(e.set.Pairs, e.pool)
+	}
+	rounds = rounds && e.rounder.Reserve(&products[0], maxRows)
 	return func(y, x, addend gemm.Matrix, rows int) {
 		col := 0
 		for i := range products {
 			p := &products[i]
 			p.M, p.A, p.C, p.Addend, col = rows, x.From(0, op.FirstInput(i, p.K)), y.From(0, col), addend.From(0, col), col+p.N
 		}
-		if op.Kind == backend.Linear && !op.Grouped && rows <= stream.MaxRows && e.streamer.Suits(products) {
+		switch {
+		case op.Kind == backend.Linear && !op.Grouped && rows <= stream.MaxRows && e.streamer.Suits(products):
 			e.streamer.Multiply(products)
-		} else {
+		case rounds:
+			e.rounder.Multiply(products)
+		default:
 			e.multiplier.Multiply(products...)
 		}
 	}

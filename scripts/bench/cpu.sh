@@ -2,17 +2,18 @@
 # Reproduces the CPU comparisons in docs/performance.md. Run it on an idle machine, with
 # scripts/requirements.txt installed and, for torch.compile, a C++ compiler.
 #
-# Usage: scripts/bench/cpu.sh MODELS [LLAMA_BENCH BF16_GGUF Q8_GGUF]
+# Usage: scripts/bench/cpu.sh MODELS [LLAMA_BENCH BF16_GGUF Q8_GGUF [GGUF...]]
 #
 # MODELS is the folder that scripts/fetch_models.py fills. The others are llama-bench from
-# a native build of llama.cpp, and MODELS/smollm2 converted to bf16 and to Q8_0.
+# a native build of llama.cpp, and MODELS/smollm2 converted to bf16 and to Q8_0. Both sides run
+# any further GGUF files, such as Q4_0 and Q4_K_M.
 # THREADS (default 2) and PYTHON (default python3) may be set in the environment.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
 threads=${THREADS:-2}
 
-if [[ $# -ne 1 && $# -ne 4 || $1 == -* ]]; then
-  echo "usage: $0 MODELS [LLAMA_BENCH BF16_GGUF Q8_GGUF]" >&2
+if [[ $# -ne 1 && $# -lt 4 || $1 == -* ]]; then
+  echo "usage: $0 MODELS [LLAMA_BENCH BF16_GGUF Q8_GGUF [GGUF...]]" >&2
   exit 2
 fi
 models=$1
@@ -23,10 +24,10 @@ missing() {
   exit 1
 }
 [[ -f $models/gpt2/tokenizer.json ]] || missing "$models/gpt2/tokenizer.json" "run scripts/fetch_models.py $models"
-if [[ $# -eq 4 ]]; then
+if [[ $# -ge 4 ]]; then
   [[ -f $models/smollm2/config.json ]] || missing "$models/smollm2/config.json" "run scripts/fetch_models.py $models"
   command -v "$2" >/dev/null || missing "program $2" "build llama.cpp's llama-bench"
-  for gguf in "$3" "$4"; do
+  for gguf in "${@:3}"; do
     [[ -f $gguf ]] || missing "$gguf" "make it with llama.cpp's convert_hf_to_gguf.py"
   done
 fi
@@ -47,10 +48,10 @@ compare train.py --config nanogpt-cpu --rounds 7 --compile
 compare train.py --config nanogpt-gpu --rounds 5 --steps 2 --compile
 
 section "Generation, against llama.cpp"
-if [[ $# -eq 4 ]]; then
-  compare llama.py --model "$models/smollm2" --llama-bench "$2" --bf16 "$3" --q8 "$4"
+if [[ $# -ge 4 ]]; then
+  compare llama.py --model "$models/smollm2" --llama-bench "$2" --bf16 "$3" --q8 "$4" --same "${@:5}"
 else
-  echo "Skipped: give the paths of llama-bench and of the two GGUF files after MODELS."
+  echo "Skipped: give the paths of llama-bench and of the GGUF files after MODELS."
 fi
 
 section "Tokenizing, against tiktoken and tokenizers"

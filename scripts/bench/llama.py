@@ -1,8 +1,9 @@
 """Time generation by minigpt and by llama.cpp on one model, in alternating runs.
 
 Usage: python scripts/bench/llama.py --minigpt ./minigpt --model FOLDER
-           --llama-bench PATH --bf16 FILE.gguf --q8 FILE.gguf
+           --llama-bench PATH --bf16 FILE.gguf --q8 FILE.gguf --same FILE.gguf...
 
+For AVX2 alone, set MINIGPT_CPU=avx2 and give a llama-bench that was built without AVX-512.
 llama-bench decodes from an empty context, so minigpt decodes after a prompt of one token.
 minigpt's times include sampling, which llama-bench leaves out.
 """
@@ -14,6 +15,7 @@ import subprocess
 import time
 from collections import defaultdict
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -57,8 +59,8 @@ def bandwidth(block: torch.Tensor) -> float:
     return float(block.nbytes) / min(seconds)
 
 
-def compare(args: argparse.Namespace, weights: str, gguf: str, block: torch.Tensor) -> None:
-    flags = ["-m", args.model, "--weights", weights, "--device", "cpu", "--json"]
+def compare(args: argparse.Namespace, label: str, model: str, weights: str, gguf: str, block: torch.Tensor) -> None:
+    flags = ["-m", model, "--weights", weights, "--device", "cpu", "--json"]
     ours = Minigpt(args.minigpt, [*flags, "--threads", str(args.threads)])
     peer = [args.llama_bench, "-m", gguf, "-t", str(args.threads), "-r", "1", "-o", "json"]
     peer += ["-fa", args.flash_attention]
@@ -75,7 +77,7 @@ def compare(args: argparse.Namespace, weights: str, gguf: str, block: torch.Tens
         left, right = (statistics.median(side) for side in zip(*rounds, strict=True))
         ratios = [a / b for a, b in rounds]
         print(
-            f"{weights} {name}: {left:.1f} and {right:.1f}, ratio {statistics.median(ratios):.2f}"
+            f"{label} {name}: {left:.1f} and {right:.1f}, ratio {statistics.median(ratios):.2f}"
             f" ({min(ratios):.2f} to {max(ratios):.2f})",
             flush=True,
         )
@@ -88,6 +90,7 @@ def main() -> None:
     parser.add_argument("--llama-bench", default="llama-bench", help="from a native build")
     parser.add_argument("--bf16", help="the model as a bf16 GGUF file")
     parser.add_argument("--q8", help="the model as a Q8_0 GGUF file")
+    parser.add_argument("--same", nargs="*", default=[], type=Path, help="GGUF files that both sides run")
     parser.add_argument("--flash-attention", choices=["auto", "on", "off"], default="auto")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
@@ -95,13 +98,15 @@ def main() -> None:
     args = parser.parse_args()
     if min(args.threads, args.rounds, args.tokens) < 1:
         parser.error("--threads, --rounds and --tokens must be at least 1")
-    if not (args.bf16 or args.q8):
-        parser.error("give --bf16, --q8 or both")
+    if not (args.bf16 or args.q8 or args.same):
+        parser.error("give --bf16, --q8 or --same")
     torch.set_num_threads(args.threads)
     block = torch.ones(1 << 27)
     for weights, gguf in ("bf16", args.bf16), ("int8", args.q8):
         if gguf:
-            compare(args, weights, gguf, block)
+            compare(args, weights, args.model, weights, gguf, block)
+    for file in args.same:
+        compare(args, file.stem, str(file), "auto", str(file), block)
 
 
 if __name__ == "__main__":

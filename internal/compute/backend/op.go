@@ -253,6 +253,7 @@ type Op struct {
 
 	Transposed bool    // Linear and its backward kinds
 	Grouped    bool    // Linear and its backward kinds
+	MayRound   bool    // Linear, unless Grouped, and CrossEntropy: x may be rounded to the type of the weights
 	Epsilon    float32 // the norms
 	GainOffset float32 // the norms: added to each stored gain
 	Multiplier float32 // Embedding, RoPE, Scale and Muon; 0 means 1

@@ -40,6 +40,8 @@ type Builder struct {
 	inputs  map[*Param]*gorgonia.Node
 	err     error
 
+	mayRound bool
+
 	ops            uint32
 	dropoutStreams uint32
 	adapted        bool
@@ -66,6 +68,7 @@ func build(network *Network, options Options) (*built, error) {
 	defer building.Unlock()
 
 	b := &Builder{options: options, graph: gorgonia.NewGraph(), inputs: map[*Param]*gorgonia.Node{}}
+	b.mayRound = network.MayRound && options.Purpose != Train
 	g := &built{Builder: b, output: network.Forward(b)}
 	if b.err != nil {
 		return nil, b.err

@@ -95,7 +95,7 @@ func (b *Builder) linear(x *gorgonia.Node, as role, layers []Dense) *gorgonia.No
 		from.biases = append(from.biases, b.params(layer.Bias)...)
 		out.cols += outputs
 	}
-	return b.apply(backend.Op{Kind: backend.Linear, Transposed: first.Weight.Transposed}, from, out)[0]
+	return b.apply(backend.Op{Kind: backend.Linear, Transposed: first.Weight.Transposed, MayRound: b.mayRound}, from, out)[0]
 }
 
 // LayerNorm gives each row of x zero mean and unit variance, then a gain and a bias.
@@ -224,7 +224,7 @@ func (b *Builder) Head(x *gorgonia.Node, weight *Param) *gorgonia.Node {
 		// The gradients are taken while each chunk of logits is at hand.
 		results = append(append(results, like(x)), from.gradients()...)
 	}
-	return b.apply(backend.Op{Kind: backend.CrossEntropy}, from, results...)[0]
+	return b.apply(backend.Op{Kind: backend.CrossEntropy, MayRound: b.mayRound}, from, results...)[0]
 }
 
 func (b *Builder) requireWidth(x *gorgonia.Node, width int, user string) bool {

@@ -90,6 +90,9 @@ type Network struct {
 	// Forward defines the model and returns what Builder.Head gave it.
 	Forward func(*Builder) *gorgonia.Node
 
+	// MayRound lets products round their inputs to the type of their weights, except in training.
+	MayRound bool
+
 	// Family is the model_type of its config.
 	Family              string
 	Vocabulary, Context int

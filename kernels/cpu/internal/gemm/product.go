@@ -28,6 +28,8 @@ type Product struct {
 	C           Matrix
 	Bias        []float32 // optional
 	Addend      Matrix    // optional, and may be C
+
+	alwaysPacked bool
 }
 
 // method is a way to compute a product. Each rounds differently, so the choice
@@ -43,7 +45,7 @@ const (
 func (p *Product) method() method {
 	inPlace := p.Addend.Data != nil && &p.Addend.Data[0] == &p.C.Data[0]
 	switch {
-	case p.ATransposed || inPlace:
+	case p.ATransposed || inPlace || p.alwaysPacked:
 		return byPacking
 	case p.BTransposed && p.M <= maxDotsRows:
 		return byDots

@@ -378,3 +378,42 @@ func dotsF16x5AVX512(dst []float32, dstStride int, x []float32, xStride int, w [
 
 //go:noescape
 func dotsF16x6AVX512(dst []float32, dstStride int, x []float32, xStride int, w []byte, stride int, depth int, cols int)
+
+//go:noescape
+func pairTile1(t *Tile)
+
+//go:noescape
+func pairTile2(t *Tile)
+
+//go:noescape
+func pairTile3(t *Tile)
+
+//go:noescape
+func pairTile4(t *Tile)
+
+//go:noescape
+func pairTile5(t *Tile)
+
+//go:noescape
+func pairTile6(t *Tile)
+
+//go:noescape
+func pairTile7(t *Tile)
+
+//go:noescape
+func pairTile8(t *Tile)
+
+//go:noescape
+func pairTile9(t *Tile)
+
+//go:noescape
+func pairTile10(t *Tile)
+
+//go:noescape
+func pairTile11(t *Tile)
+
+//go:noescape
+func pairTile12(t *Tile)
+
+//go:noescape
+func roundPairs(dst []float32, x []float32)

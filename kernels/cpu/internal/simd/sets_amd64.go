@@ -10,7 +10,18 @@ func assemblySets() []*Set {
 		return nil
 	}
 	if cpu.X86.HasAVX512F && cpu.X86.HasAVX512DQ && cpu.X86.HasAVX512BW && cpu.X86.HasAVX512VL {
-		return []*Set{avx512Set(), avx2Set()}
+		return []*Set{withPairs(avx512Set()), avx2Set()}
 	}
 	return []*Set{avx2Set()}
+}
+
+func withPairs(s *Set) *Set {
+	// On the processors that have AMX, VDPBF16PS takes longer than the two products that it replaces.
+	if cpu.X86.HasAVX512BF16 && !cpu.X86.HasAMXBF16 {
+		s.Pairs = &Pairs{avx512Set(), roundPairs}
+		s.Pairs.matrix.tiles = []func(*Tile){
+			pairTile1, pairTile2, pairTile3, pairTile4, pairTile5, pairTile6, pairTile7, pairTile8, pairTile9, pairTile10, pairTile11, pairTile12,
+		}
+	}
+	return s
 }

@@ -14,7 +14,20 @@ type Set struct {
 
 	Vector
 	matrix matrixKernels
+	// Pairs is nil unless the processor multiplies bfloat16 faster than float32.
+	Pairs *Pairs
 }
+
+// Pairs multiplies matrices whose every float32 is really two bfloat16, neighbours along the sum.
+// Of its Set only packing, and Multiply with an A that is not transposed, know that.
+type Pairs struct {
+	*Set
+	// Round narrows twice as much of x into dst, whose length is a multiple of PairUnit.
+	Round func(dst, x []float32)
+}
+
+// PairUnit is how many pairs fill a vector.
+const PairUnit = 16
 
 // Vector is the primitives over vectors. The first slice gives the length and
 // the others must be at least as long: the assembly does not check. An output

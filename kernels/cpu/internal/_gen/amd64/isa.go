@@ -15,6 +15,7 @@ var avx2, avx512 = &isa{lanes: 8, tileRows: 6}, &isa{lanes: 16, tileRows: 12}
 // SIMD emits the kernels of package simd.
 func SIMD() {
 	portable.Generate("tables_amd64.go", avx2.target("AVX2", "AVX2"), avx512.target("AVX512", "AVX-512"))
+	pairKernels()
 }
 
 func (g *isa) target(name, description string) portable.Target {

@@ -8,7 +8,9 @@ import (
 
 // Tile emits simd.Set.Multiply for one number of rows. The sums of a row are two
 // vectors; the four registers after them hold a row of B and elements of A.
-func (g *isa) Tile(rows int, transposed bool) {
+func (g *isa) Tile(rows int, transposed bool) { g.tile(rows, transposed, VFMADD231PS) }
+
+func (g *isa) tile(rows int, transposed bool, multiplyAdd func(...Op)) {
 	const unroll = 4
 	base, number := fields("t")
 	stride := func(field string) reg.Register { return floatsToBytes(number(field)) }
@@ -60,8 +62,8 @@ func (g *isa) Tile(rows int, transposed bool) {
 				} else {
 					VBROADCASTSS(aRows.row(row).Offset(4*k), element)
 				}
-				VFMADD231PS(scratch(0), element, sum(row, 0))
-				VFMADD231PS(scratch(1), element, sum(row, 1))
+				multiplyAdd(scratch(0), element, sum(row, 0))
+				multiplyAdd(scratch(1), element, sum(row, 1))
 			}
 			if transposed {
 				ADDQ(aStride, a)

@@ -1,0 +1,62 @@
+package gemm
+
+import (
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/kernels/cpu/internal/pool"
+	"github.com/minigpt-go/minigpt/kernels/cpu/internal/simd"
+)
+
+// roundTaskRows is how many rows are worth handing to another thread to round.
+const roundTaskRows = 16
+
+// Rounder multiplies by bfloat16 weights after rounding A to that type, for one caller at a time.
+// A pair of either moves as one float32, so a Multiplier does the rest.
+type Rounder struct {
+	pairs      *simd.Pairs
+	multiplier *Multiplier
+	task       pool.Task
+	rounded    Matrix
+	source     *Product
+}
+
+// NewRounder returns a Rounder that works on p.
+func NewRounder(pairs *simd.Pairs, p *pool.Pool) *Rounder {
+	r := &Rounder{pairs: pairs, multiplier: NewMultiplier(pairs.Set, p)}
+	r.task = r.round
+	return r
+}
+
+// Reserve makes room for p at up to so many rows, and reports whether Multiply takes it.
+func (r *Rounder) Reserve(p *Product, rows int) bool {
+	if p.B.Type != dtype.BF16 || !p.BTransposed || p.B.Stride != p.K || p.K%(2*simd.PairUnit) != 0 {
+		return false
+	}
+	if len(r.rounded.Data) < rows*p.K/2 {
+		r.rounded.Data = Aligned(rows * p.K / 2)
+	}
+	return true
+}
+
+// Multiply computes products of the same A, whose results do not overlap.
+func (r *Rounder) Multiply(products []Product) {
+	r.source, r.rounded.Stride = &products[0], products[0].K/2
+	r.multiplier.pool.Run(ceilDiv(r.source.M, roundTaskRows), r.task)
+	r.source = nil
+	for len(products) > 0 {
+		var paired [maxProducts]Product
+		count := copy(paired[:], products)
+		for i := range count {
+			p := &paired[i]
+			p.K, p.A, p.B = p.K/2, r.rounded, simd.Stored{Data: p.B.Data, Type: dtype.F32, Stride: p.K / 2}
+			p.alwaysPacked = true
+		}
+		r.multiplier.Multiply(paired[:count]...)
+		products = products[count:]
+	}
+}
+
+func (r *Rounder) round(_, index int) {
+	for row := index * roundTaskRows; row < min(r.source.M, (index+1)*roundTaskRows); row++ {
+		r.pairs.Round(r.rounded.Row(row, r.rounded.Stride), r.source.A.Row(row, r.source.K))
+	}
+}

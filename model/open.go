@@ -45,7 +45,7 @@ func Open(dir string, options Options) (*Model, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the type of the weights %w", err)
 	}
-	m, err := open(dir, conversion, options)
+	m, err := openAs(dir, conversion, options)
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +53,7 @@ func Open(dir string, options Options) (*Model, error) {
 	return m, nil
 }
 
-func open(dir string, conversion *dtype.Type, options Options) (m *Model, err error) {
+func openAs(dir string, conversion *dtype.Type, options Options) (m *Model, err error) {
 	if peft.Is(dir) {
 		return openAdapter(dir, options)
 	}

@@ -79,7 +79,7 @@ func newProblem(c Case) *problem {
 	}
 	if c.weightType == dtype.Int8 {
 		for _, m := range p.inputs {
-			m.snap(m.cols, math.MaxInt16, 4)
+			m.snap(m.cols, 127<<8+127, 4) // the largest integer that the CPU rounds a row to
 		}
 		for _, m := range p.params {
 			m.snap(dtype.BlockCols, math.MaxInt8, 2*paramScale)

@@ -16,8 +16,8 @@ linters:
     - usetesting
     - wastedassign
   settings:
-    # Imports run one way: base < format < text, compute < tokenizer, model, kernels < inference, training < server < cmd.
-    # A rule's files may not import its package. Go itself lets nothing import cmd/minigpt or its internal folder.
+    # Imports run one way: base < format < text, compute < tokenizer, model, kernels < inference, training < server < cli.
+    # A rule's files may not import its package. Go itself refuses an import of cli, since that imports all the others.
     depguard:
       rules:
         format:

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/minigpt-go/minigpt/internal/base/human"
-	"github.com/minigpt-go/minigpt/internal/compute/backend"
+	"github.com/minigpt-go/minigpt/model/nn"
 )
 
 // The limits lie above every published model, and keep sizes from overflowing.
@@ -44,6 +44,9 @@ type Config struct {
 	// BOS is the id that starts a text, if any, and EOS those that end one.
 	BOS, EOS []int32
 
+	// Settings holds the keys of a family from [Register]. Any that are left out have their defaults.
+	Settings map[string]any
+
 	modelType   string // empty for the architecture's first family
 	normEpsilon float64
 	windows     windows
@@ -67,8 +70,8 @@ func (c Config) withDefaults() Config {
 	return c
 }
 
-func (c Config) attention(layer int) backend.AttentionSpec {
-	spec := backend.AttentionSpec{Heads: c.Heads, KVHeads: c.KVHeads, HeadDim: c.HeadDim}
+func (c Config) heads(layer int) nn.Heads {
+	spec := nn.Heads{Heads: c.Heads, KVHeads: c.KVHeads, HeadDim: c.HeadDim}
 	if c.windows.slides(layer) && c.windows.size < c.ContextLength {
 		spec.Window = c.windows.size
 	}
@@ -110,7 +113,7 @@ func (c Config) Validate() error {
 			return fmt.Errorf("the BOS and EOS ids must be from 0 to %d, not %d", c.VocabularySize-1, id)
 		}
 	}
-	return nil
+	return c.validateDefinition()
 }
 
 func (c Config) validateHeads() error {
@@ -134,7 +137,7 @@ func checkSize(name string, value, limit int) error {
 // Parameters counts the weights of a valid Config without making them. Tied
 // embeddings count once.
 func (c Config) Parameters() (count int64) {
-	if c.family().define == nil || c.Layers > maxLayers {
+	if c.family().modelType == "" || c.Layers > maxLayers {
 		return 0
 	}
 	for _, p := range define(c.withDefaults()).Params {

@@ -12,6 +12,8 @@ import (
 // biasFreeKey marks a model whose stored biases only pad out the format.
 const biasFreeKey = "minigpt_bias_free"
 
+var refusedKeys = []string{"quantization_config", "attn_logit_softcapping", "final_logit_softcapping", "pruned_heads", "per_layer_config"}
+
 var typeNames = [...]string{dtype.F32: "float32", dtype.BF16: "bfloat16", dtype.F16: "float16"}
 
 // decodeConfig reads config.json as transformers 4 and 5 write it. An optional
@@ -29,14 +31,12 @@ func decodeConfig(object keys) (Config, error) {
 		}
 	}
 	if c.modelType == "" {
-		r.unsupported("model_type", human.Or(known))
+		r.unsupported("model_type", human.Or(known)+", or a program that registers this name")
 	}
-	r.absent("quantization_config")
-	r.absent("attn_logit_softcapping")
-	r.absent("final_logit_softcapping")
+	for _, key := range refusedKeys {
+		r.absent(key)
+	}
 	r.only("use_bidirectional_attention", false)
-	r.absent("pruned_heads")
-	r.absent("per_layer_config")
 	r.only("add_cross_attention", false)
 	r.only("is_causal", true)
 

@@ -3,9 +3,8 @@ package model
 import (
 	"slices"
 
-	"gorgonia.org/gorgonia"
-
 	"github.com/minigpt-go/minigpt/internal/compute/graph"
+	"github.com/minigpt-go/minigpt/model/nn"
 )
 
 // Architecture is a family of transformers.
@@ -13,6 +12,12 @@ type Architecture string
 
 // families lists what opens. The first of an Architecture is the one that [New] makes.
 func families() []family {
+	registry.RLock()
+	defer registry.RUnlock()
+	return append(ownFamilies(), registry.families...)
+}
+
+func ownFamilies() []family {
 	return []family{gpt2Family, llamaFamily, qwen2Family, qwen3Family, mistralFamily, gemma3Family, neoXFamily}
 }
 
@@ -33,7 +38,9 @@ type family struct {
 	complete func(*Config)
 	validate func(Config) error
 	// define declares the parameters, under the names that transformers gives them.
-	define func(Config, *declarations) forward
+	define func(*nn.Params, Config) nn.Forward
+	// registered takes its place in a family from [Register].
+	registered *registration
 
 	// gguf is its form in llama.cpp's files.
 	gguf ggufForm
@@ -44,13 +51,13 @@ type family struct {
 	gainOffset float32
 	// transposed says that its files hold linear weights as [inputs, outputs].
 	transposed bool
+	// interleaved is in the names of the parameters that its folders hold as graph.Param.InterleavedHeads says.
+	interleaved string
 	// storesBiases says that its files have no switch for biases, and hold zeros instead.
 	storesBiases bool
 	// unquantised are the matrices that would lose too much by it.
 	unquantised []graph.Role
 }
-
-type forward = func(*graph.Builder) *gorgonia.Node
 
 // family is the zero value if there is no such architecture.
 func (c Config) family() (found family) {

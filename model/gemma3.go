@@ -6,9 +6,7 @@ import (
 	"math"
 	"slices"
 
-	"gorgonia.org/gorgonia"
-
-	"github.com/minigpt-go/minigpt/internal/compute/graph"
+	"github.com/minigpt-go/minigpt/model/nn"
 )
 
 // Gemma3 has Qwen3's attention, a GeGLU feed-forward network, a norm after each
@@ -39,55 +37,29 @@ type gemma3Variant struct {
 	queryScalar int
 }
 
-// gemma3 is the language model of "Gemma 3 Technical Report" (Gemma Team, 2025).
-type gemma3 struct {
-	tokens *graph.Param
-	scale  float32 // of the embeddings
-	layers []gemma3Layer
-	norm   graph.Norm
-	head   *graph.Param
-}
-
-type gemma3Layer struct {
-	attention      llamaAttention
-	afterAttention graph.Norm
-	mlp            llamaMLP
-	afterMLP       graph.Norm
-}
-
-func (m gemma3) forward(b *graph.Builder) *gorgonia.Node {
-	x := b.Dropout(b.ScaledEmbedding(m.tokens, m.scale))
-	for _, layer := range m.layers {
-		x = b.Add(x, b.Dropout(b.RMSNorm(layer.attention.apply(b, x), layer.afterAttention)))
-		hidden := b.GeGLU(b.Linear(b.RMSNorm(x, layer.mlp.norm), layer.mlp.gate, layer.mlp.up))
-		x = b.Add(x, b.Dropout(b.RMSNorm(b.Linear(hidden, layer.mlp.down), layer.afterMLP)))
-	}
-	return b.Head(b.RMSNorm(x, m.norm), m.head)
-}
-
-func defineGemma3(c Config, d *declarations) forward {
+// defineGemma3 is the language model of "Gemma 3 Technical Report" (Gemma Team, 2025).
+func defineGemma3(p *nn.Params, c Config) nn.Forward {
 	v := variantOf[gemma3Variant](c)
 	global, local := v.global.rotation(c.HeadDim), v.local.rotation(c.HeadDim)
+	normedAfter := func(inner sublayer, name string) sublayer {
+		norm := p.RMSNorm(name, c.Width)
+		return func(x nn.Tensor) nn.Tensor { return norm.Apply(inner(x)) }
+	}
 
-	m := gemma3{tokens: d.embedding("model.embed_tokens", c.VocabularySize), scale: float32(math.Sqrt(float64(c.Width)))}
+	embedding := p.Embedding("model.embed_tokens")
+	embedding.Scale = float32(math.Sqrt(float64(c.Width)))
+	var sublayers []sublayer
 	for i := range c.Layers {
 		prefix := fmt.Sprintf("model.layers.%d.", i)
-		attention := d.llamaAttention(prefix, c.Bias, c.Bias, true)
-		attention.heads, attention.rotation = c.attention(i), global
-		attention.heads.Scale = float32(1 / math.Sqrt(float64(v.queryScalar)))
-		if c.windows.slides(i) {
+		attention := llamaAttention{c.heads(i), global, c.Bias, c.Bias, true}
+		if attention.heads.Scale = float32(1 / math.Sqrt(float64(v.queryScalar))); c.windows.slides(i) {
 			attention.rotation = local
 		}
-		m.layers = append(m.layers, gemma3Layer{
-			attention:      attention,
-			afterAttention: d.norm(prefix+"post_attention_layernorm", false),
-			mlp:            d.llamaMLP(prefix, "pre_feedforward_layernorm", false),
-			afterMLP:       d.norm(prefix+"post_feedforward_layernorm", false),
-		})
+		sublayers = append(sublayers,
+			normedAfter(attention.declare(p, c, prefix), prefix+"post_attention_layernorm"),
+			normedAfter(gatedMLP(p, c, prefix, "pre_feedforward_layernorm", false, nn.GeGLU), prefix+"post_feedforward_layernorm"))
 	}
-	m.norm = d.norm("model.norm", false)
-	m.head = d.head(headName, m.tokens)
-	return m.forward
+	return residualStack(embedding, sublayers, p.RMSNorm("model.norm", c.Width), p.Head(headLayer))
 }
 
 func gemma3Slides(period int) func(int) bool {

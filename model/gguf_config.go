@@ -83,7 +83,7 @@ func (g ggufKeys) set(key string, value any) {
 func ggufFamily(metadata gguf.Metadata) (family, error) {
 	name, _ := metadata.String(architectureKey)
 	var known []string
-	for _, f := range families() {
+	for _, f := range ownFamilies() {
 		if f.gguf.architecture == name {
 			return f, nil
 		} else if !slices.Contains(known, f.gguf.architecture) {

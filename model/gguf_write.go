@@ -31,6 +31,9 @@ func (m *Model) WriteGGUF(ctx context.Context, w io.Writer, weights string, meta
 	if m.checkMade() != nil || m.closed {
 		return errors.New("cannot write a model that is not open")
 	}
+	if m.config.family().registered != nil {
+		return fmt.Errorf("llama.cpp does not know the architecture %s, so it has no GGUF form; export to a folder instead", m.config.Architecture)
+	}
 	conversion, err := dtype.ParseConversion(weights)
 	if err != nil {
 		return fmt.Errorf("the type of the weights %w", err)

@@ -5,10 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"gorgonia.org/gorgonia"
-
-	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/internal/compute/graph"
+	"github.com/minigpt-go/minigpt/model/nn"
 )
 
 // GPT2 has learned positions, LayerNorm and a GELU feed-forward network.
@@ -27,76 +25,33 @@ var gpt2Family = family{
 
 type gpt2Variant struct{ exactGELU bool }
 
-// gpt2 is the model of "Language Models are Unsupervised Multitask Learners"
+// defineGPT2 is the model of "Language Models are Unsupervised Multitask Learners"
 // (Radford et al., 2019).
-type gpt2 struct {
-	tokens, positions *graph.Param
-	layers            []gpt2Layer
-	norm              graph.Norm
-	head              *graph.Param
-}
-
-func (m gpt2) forward(b *graph.Builder) *gorgonia.Node {
-	x := b.Dropout(b.Embedding(m.tokens, m.positions))
-	for _, layer := range m.layers {
-		x = b.Add(x, b.Dropout(layer.attention.apply(b, x)))
-		x = b.Add(x, b.Dropout(layer.mlp.apply(b, x)))
-	}
-	return b.Head(b.LayerNorm(x, m.norm), m.head)
-}
-
-type gpt2Layer struct {
-	attention gpt2Attention
-	mlp       gpt2MLP
-}
-
-type gpt2Attention struct {
-	norm     graph.Norm
-	qkv, out graph.Dense
-	heads    backend.AttentionSpec
-}
-
-func (a gpt2Attention) apply(b *graph.Builder, x *gorgonia.Node) *gorgonia.Node {
-	qkv := b.Linear(b.LayerNorm(x, a.norm), a.qkv)
-	return b.Linear(b.Attention(qkv, a.heads), a.out)
-}
-
-type gpt2MLP struct {
-	norm      graph.Norm
-	up, down  graph.Dense
-	exactGELU bool
-}
-
-func (m gpt2MLP) apply(b *graph.Builder, x *gorgonia.Node) *gorgonia.Node {
-	hidden := b.GELU(b.Linear(b.LayerNorm(x, m.norm), m.up), m.exactGELU)
-	return b.Linear(hidden, m.down)
-}
-
-func defineGPT2(c Config, d *declarations) forward {
-	m := gpt2{
-		tokens:    d.embedding("transformer.wte", c.VocabularySize),
-		positions: d.embedding("transformer.wpe", c.ContextLength),
-	}
+func defineGPT2(p *nn.Params, c Config) nn.Forward {
+	embedding := p.EmbeddingWithPositions("transformer.wte", "transformer.wpe")
+	var sublayers []sublayer
 	for i := range c.Layers {
 		prefix := fmt.Sprintf("transformer.h.%d.", i)
-		m.layers = append(m.layers, gpt2Layer{
-			attention: gpt2Attention{
-				norm:  d.norm(prefix+"ln_1", c.Bias),
-				qkv:   d.dense(prefix+"attn.c_attn", c.Width, 3*c.Width, c.Bias),
-				out:   d.residualDense(prefix+"attn.c_proj", c.Width, c.Bias),
-				heads: c.attention(i),
-			},
-			mlp: gpt2MLP{
-				norm:      d.norm(prefix+"ln_2", c.Bias),
-				up:        d.dense(prefix+"mlp.c_fc", c.Width, c.MLPWidth, c.Bias),
-				down:      d.residualDense(prefix+"mlp.c_proj", c.MLPWidth, c.Bias),
-				exactGELU: variantOf[gpt2Variant](c).exactGELU,
-			},
-		})
+		norm := p.LayerNorm(prefix+"ln_1", c.Width, c.Bias)
+		qkv := p.Dense(prefix+"attn.c_attn", c.Width, 3*c.Width, c.Bias)
+		out := p.Output(prefix+"attn.c_proj", c.Width, c.Bias)
+		attention := func(x nn.Tensor) nn.Tensor {
+			return nn.Linear(nn.Attention(nn.Linear(norm.Apply(x), qkv), c.heads(i)), out)
+		}
+		sublayers = append(sublayers, attention, geluMLP(p, c, prefix+"ln_2", prefix+"mlp.c_fc", prefix+"mlp.c_proj", variantOf[gpt2Variant](c).exactGELU))
 	}
-	m.norm = d.norm("transformer.ln_f", c.Bias)
-	m.head = d.head(headName, m.tokens)
-	return m.forward
+	return residualStack(embedding, sublayers, p.LayerNorm("transformer.ln_f", c.Width, c.Bias), p.Head(headLayer))
+}
+
+func geluMLP(p *nn.Params, c Config, normName, upName, downName string, exact bool) sublayer {
+	norm, up, down := p.LayerNorm(normName, c.Width, c.Bias), p.Dense(upName, c.Width, c.MLPWidth, c.Bias), p.Output(downName, c.MLPWidth, c.Bias)
+	function := nn.GELU
+	if exact {
+		function = nn.ExactGELU
+	}
+	return func(x nn.Tensor) nn.Tensor {
+		return nn.Linear(nn.Activation(nn.Linear(norm.Apply(x), up), function), down)
+	}
 }
 
 func validateEqualHeads(c Config) error {

@@ -5,10 +5,7 @@ import (
 	"fmt"
 	"math"
 
-	"gorgonia.org/gorgonia"
-
-	"github.com/minigpt-go/minigpt/internal/compute/backend"
-	"github.com/minigpt-go/minigpt/internal/compute/graph"
+	"github.com/minigpt-go/minigpt/model/nn"
 )
 
 // Llama has rotary positions, RMSNorm, grouped queries and a SwiGLU
@@ -26,102 +23,61 @@ type llamaVariant struct {
 	noQKVBias, noOutputBias, noMLPBias bool
 }
 
-// llama is the model of "LLaMA: Open and Efficient Foundation Language Models"
+// defineLlamaWith is the model of "LLaMA: Open and Efficient Foundation Language Models"
 // (Touvron et al., 2023), with grouped queries. The paper uses no dropout; small
 // corpora need it, so it sits where GPT-2 has it.
-type llama struct {
-	tokens *graph.Param
-	layers []llamaLayer
-	norm   graph.Norm
-	head   *graph.Param
-}
-
-func (m llama) forward(b *graph.Builder) *gorgonia.Node {
-	x := b.Dropout(b.Embedding(m.tokens, nil))
-	for _, layer := range m.layers {
-		x = b.Add(x, b.Dropout(layer.attention.apply(b, x)))
-		x = b.Add(x, b.Dropout(layer.mlp.apply(b, x)))
-	}
-	return b.Head(b.RMSNorm(x, m.norm), m.head)
-}
-
-type llamaLayer struct {
-	attention llamaAttention
-	mlp       llamaMLP
-}
-
-type llamaAttention struct {
-	norm                   graph.Norm
-	query, key, value, out graph.Dense
-	// queryNorm and keyNorm, in the families that have them, act on each head.
-	queryNorm, keyNorm graph.Norm
-	heads              backend.AttentionSpec
-	rotation           graph.Rotation
-}
-
-func (a llamaAttention) apply(b *graph.Builder, x *gorgonia.Node) *gorgonia.Node {
-	qkv := b.Linear(b.RMSNorm(x, a.norm), a.query, a.key, a.value)
-	if a.queryNorm.Gain == nil {
-		qkv = b.RoPE(qkv, a.heads, a.rotation)
-	} else {
-		qkv = b.NormedRoPE(qkv, a.heads, a.rotation, a.queryNorm, a.keyNorm)
-	}
-	return b.Linear(b.Attention(qkv, a.heads), a.out)
-}
-
-type llamaMLP struct {
-	norm           graph.Norm
-	gate, up, down graph.Dense
-}
-
-func (m llamaMLP) apply(b *graph.Builder, x *gorgonia.Node) *gorgonia.Node {
-	hidden := b.SwiGLU(b.Linear(b.RMSNorm(x, m.norm), m.gate, m.up))
-	return b.Linear(hidden, m.down)
-}
-
-func defineLlama(c Config, d *declarations) forward { return defineLlamaWith(c, d, false) }
-
-func defineLlamaWith(c Config, d *declarations, headNorms bool) forward {
+func defineLlamaWith(p *nn.Params, c Config, headNorms bool) nn.Forward {
 	v := variantOf[llamaVariant](c)
 	qkvBias, outputBias, mlpBias := c.Bias && !v.noQKVBias, c.Bias && !v.noOutputBias, c.Bias && !v.noMLPBias
 	rotation := v.rope.rotation(c.HeadDim)
 
-	m := llama{tokens: d.embedding("model.embed_tokens", c.VocabularySize)}
+	embedding := p.Embedding("model.embed_tokens")
+	var sublayers []sublayer
 	for i := range c.Layers {
 		prefix := fmt.Sprintf("model.layers.%d.", i)
-		attention := d.llamaAttention(prefix, qkvBias, outputBias, headNorms)
-		attention.heads, attention.rotation = c.attention(i), rotation
-		m.layers = append(m.layers, llamaLayer{attention, d.llamaMLP(prefix, "post_attention_layernorm", mlpBias)})
+		attention := llamaAttention{c.heads(i), rotation, qkvBias, outputBias, headNorms}
+		sublayers = append(sublayers, attention.declare(p, c, prefix), gatedMLP(p, c, prefix, "post_attention_layernorm", mlpBias, nn.SwiGLU))
 	}
-	m.norm = d.norm("model.norm", false)
-	m.head = d.head(headName, m.tokens)
-	return m.forward
+	return residualStack(embedding, sublayers, p.RMSNorm("model.norm", c.Width), p.Head(headLayer))
 }
 
-func (d *declarations) llamaAttention(prefix string, qkvBias, outputBias, headNorms bool) llamaAttention {
-	c := d.config
+func defineLlama(p *nn.Params, c Config) nn.Forward { return defineLlamaWith(p, c, false) }
+
+type llamaAttention struct {
+	heads    nn.Heads
+	rotation nn.Rotation
+	// headNorms are an RMS norm of each query head and of each key head.
+	qkvBias, outputBias, headNorms bool
+}
+
+func (a llamaAttention) declare(p *nn.Params, c Config, prefix string) sublayer {
 	queries, keys := c.Heads*c.HeadDim, c.KVHeads*c.HeadDim
-	a := llamaAttention{
-		norm:  d.norm(prefix+"input_layernorm", false),
-		query: d.dense(prefix+"self_attn.q_proj", c.Width, queries, qkvBias),
-		key:   d.dense(prefix+"self_attn.k_proj", c.Width, keys, qkvBias),
-		value: d.dense(prefix+"self_attn.v_proj", c.Width, keys, qkvBias),
+	norm := p.RMSNorm(prefix+"input_layernorm", c.Width)
+	query := p.Dense(prefix+"self_attn.q_proj", c.Width, queries, a.qkvBias)
+	key := p.Dense(prefix+"self_attn.k_proj", c.Width, keys, a.qkvBias)
+	value := p.Dense(prefix+"self_attn.v_proj", c.Width, keys, a.qkvBias)
+	var queryNorm, keyNorm nn.Norm
+	if a.headNorms {
+		queryNorm, keyNorm = p.RMSNorm(prefix+"self_attn.q_norm", c.HeadDim), p.RMSNorm(prefix+"self_attn.k_norm", c.HeadDim)
 	}
-	if headNorms {
-		a.queryNorm, a.keyNorm = d.normOfWidth(prefix+"self_attn.q_norm", c.HeadDim), d.normOfWidth(prefix+"self_attn.k_norm", c.HeadDim)
+	out := p.Output(prefix+"self_attn.o_proj", queries, a.outputBias)
+	return func(x nn.Tensor) nn.Tensor {
+		qkv := nn.Linear(norm.Apply(x), query, key, value)
+		if a.headNorms {
+			qkv = nn.NormedRoPE(qkv, a.heads, a.rotation, queryNorm, keyNorm)
+		} else {
+			qkv = nn.RoPE(qkv, a.heads, a.rotation)
+		}
+		return nn.Linear(nn.Attention(qkv, a.heads), out)
 	}
-	a.out = d.residualDense(prefix+"self_attn.o_proj", queries, outputBias)
-	return a
 }
 
-func (d *declarations) llamaMLP(prefix, norm string, bias bool) llamaMLP {
-	c := d.config
-	return llamaMLP{
-		norm: d.norm(prefix+norm, false),
-		gate: d.dense(prefix+"mlp.gate_proj", c.Width, c.MLPWidth, bias),
-		up:   d.dense(prefix+"mlp.up_proj", c.Width, c.MLPWidth, bias),
-		down: d.residualDense(prefix+"mlp.down_proj", c.MLPWidth, bias),
-	}
+func gatedMLP(p *nn.Params, c Config, prefix, normName string, bias bool, activation func(nn.Tensor) nn.Tensor) sublayer {
+	norm := p.RMSNorm(prefix+normName, c.Width)
+	gate := p.Dense(prefix+"mlp.gate_proj", c.Width, c.MLPWidth, bias)
+	up := p.Dense(prefix+"mlp.up_proj", c.Width, c.MLPWidth, bias)
+	down := p.Output(prefix+"mlp.down_proj", c.MLPWidth, bias)
+	return func(x nn.Tensor) nn.Tensor { return nn.Linear(activation(nn.Linear(norm.Apply(x), gate, up)), down) }
 }
 
 func completeLlama(c *Config) {

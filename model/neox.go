@@ -6,22 +6,21 @@ import (
 	"maps"
 	"math"
 
-	"gorgonia.org/gorgonia"
-
-	"github.com/minigpt-go/minigpt/internal/compute/backend"
-	"github.com/minigpt-go/minigpt/internal/compute/graph"
+	"github.com/minigpt-go/minigpt/model/nn"
 )
 
 // GPTNeoX has rotary positions on part of each head, LayerNorm, and attention beside a
 // GELU feed-forward network. Pythia is of this kind.
 const GPTNeoX Architecture = "gpt_neox"
 
-const neoXHeadName = "embed_out.weight"
+const neoXHeadLayer = "embed_out"
+
+const neoXHeadName = neoXHeadLayer + ".weight"
 
 var neoXFamily = family{
 	modelType: "gpt_neox", architecture: GPTNeoX, class: "GPTNeoXForCausalLM", gguf: neoXGGUF,
 	decode: decodeNeoX, encode: encodeNeoX, complete: completeNeoX, validate: validateNeoX, define: defineNeoX,
-	storesBiases: true,
+	storesBiases: true, interleaved: ".query_key_value.",
 }
 
 const neoXRotaryShare = 0.25
@@ -36,75 +35,36 @@ type neoXVariant struct {
 
 func (v neoXVariant) rotaryDim(headDim int) int { return int(float64(headDim) * v.rotaryShare) }
 
-// neoX is the model of "GPT-NeoX-20B: An Open-Source Autoregressive Language Model"
+// defineNeoX is the model of "GPT-NeoX-20B: An Open-Source Autoregressive Language Model"
 // (Black et al., 2022).
-type neoX struct {
-	tokens     *graph.Param
-	layers     []neoXLayer
-	sequential bool
-	norm       graph.Norm
-	head       *graph.Param
-}
-
-type neoXLayer struct {
-	attention neoXAttention
-	mlp       gpt2MLP
-}
-
-func (m neoX) forward(b *graph.Builder) *gorgonia.Node {
-	x := b.Dropout(b.Embedding(m.tokens, nil))
-	for _, layer := range m.layers {
-		attended := b.Add(x, b.Dropout(layer.attention.apply(b, x)))
-		if m.sequential {
-			x = attended
-		}
-		x = b.Add(attended, b.Dropout(layer.mlp.apply(b, x)))
-	}
-	return b.Head(b.LayerNorm(x, m.norm), m.head)
-}
-
-type neoXAttention struct {
-	norm     graph.Norm
-	qkv, out graph.Dense
-	heads    backend.AttentionSpec
-	rotation graph.Rotation
-}
-
-func (a neoXAttention) apply(b *graph.Builder, x *gorgonia.Node) *gorgonia.Node {
-	qkv := b.RoPE(b.Linear(b.LayerNorm(x, a.norm), a.qkv), a.heads, a.rotation)
-	return b.Linear(b.Attention(qkv, a.heads), a.out)
-}
-
-func defineNeoX(c Config, d *declarations) forward {
+func defineNeoX(p *nn.Params, c Config) nn.Forward {
 	v := variantOf[neoXVariant](c)
 	rotation, attentionBias := v.rope.rotation(v.rotaryDim(c.HeadDim)), c.Bias && !v.noAttentionBias
 
-	m := neoX{tokens: d.embedding("gpt_neox.embed_in", c.VocabularySize), sequential: v.sequential}
+	embedding := p.Embedding("gpt_neox.embed_in")
+	var attentions, mlps []sublayer
 	for i := range c.Layers {
-		prefix := fmt.Sprintf("gpt_neox.layers.%d.", i)
-		layer := neoXLayer{
-			attention: neoXAttention{
-				norm:     d.norm(prefix+"input_layernorm", c.Bias),
-				qkv:      d.dense(prefix+"attention.query_key_value", c.Width, 3*c.Width, attentionBias),
-				out:      d.residualDense(prefix+"attention.dense", c.Width, attentionBias),
-				heads:    c.attention(i),
-				rotation: rotation,
-			},
-			mlp: gpt2MLP{
-				norm:      d.norm(prefix+"post_attention_layernorm", c.Bias),
-				up:        d.dense(prefix+"mlp.dense_h_to_4h", c.Width, c.MLPWidth, c.Bias),
-				down:      d.residualDense(prefix+"mlp.dense_4h_to_h", c.MLPWidth, c.Bias),
-				exactGELU: !v.tanhGELU,
-			},
-		}
-		if layer.attention.qkv.Weight.InterleavedHeads = c.Heads; attentionBias {
-			layer.attention.qkv.Bias.InterleavedHeads = c.Heads
-		}
-		m.layers = append(m.layers, layer)
+		prefix, heads := fmt.Sprintf("gpt_neox.layers.%d.", i), c.heads(i)
+		norm := p.LayerNorm(prefix+"input_layernorm", c.Width, c.Bias)
+		qkv := p.Dense(prefix+"attention.query_key_value", c.Width, 3*c.Width, attentionBias)
+		out := p.Output(prefix+"attention.dense", c.Width, attentionBias)
+		attentions = append(attentions, func(x nn.Tensor) nn.Tensor {
+			return nn.Linear(nn.Attention(nn.RoPE(nn.Linear(norm.Apply(x), qkv), heads, rotation), heads), out)
+		})
+		mlps = append(mlps, geluMLP(p, c, prefix+"post_attention_layernorm", prefix+"mlp.dense_h_to_4h", prefix+"mlp.dense_4h_to_h", !v.tanhGELU))
 	}
-	m.norm = d.norm("gpt_neox.final_layer_norm", c.Bias)
-	m.head = d.head(neoXHeadName, m.tokens)
-	return m.forward
+	norm, head := p.LayerNorm("gpt_neox.final_layer_norm", c.Width, c.Bias), p.Head(neoXHeadLayer)
+	return func(tokens nn.Tokens) nn.Logits {
+		x := nn.Dropout(embedding.Apply(tokens))
+		for i := range c.Layers {
+			attended := nn.Add(x, nn.Dropout(attentions[i](x)))
+			if v.sequential {
+				x = attended
+			}
+			x = nn.Add(attended, nn.Dropout(mlps[i](x)))
+		}
+		return head.Apply(norm.Apply(x))
+	}
 }
 
 func completeNeoX(c *Config) {

@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/minigpt-go/minigpt/internal/compute/graph"
+	"github.com/minigpt-go/minigpt/model/nn"
 )
 
 const defaultRoPETheta = 10000
@@ -32,8 +33,8 @@ type rope struct {
 }
 
 // rotation turns the first dim values of a head.
-func (r rope) rotation(dim int) graph.Rotation {
-	return graph.Rotation{Frequencies: r.frequencies(dim), Multiplier: float32(r.attentionFactor)}
+func (r rope) rotation(dim int) nn.Rotation {
+	return nn.Rotation{Frequencies: r.frequencies(dim), Multiplier: float32(r.attentionFactor)}
 }
 
 // frequencies gives the angle per position of each pair in a head. It rounds to
@@ -43,8 +44,7 @@ func (r rope) rotation(dim int) graph.Rotation {
 func (r rope) frequencies(headDim int) []float32 {
 	frequencies := make([]float32, max(headDim/2, 0))
 	for i := range frequencies {
-		exponent := float32(2*i) / float32(headDim)
-		period := float32(math.Pow(float64(float32(r.theta)), float64(exponent)))
+		period := graph.RotaryPeriod(i, headDim, r.theta)
 		if r.scaling == ropeYaRN {
 			kept := r.yarnKept(i, headDim)
 			frequencies[i] = float32(1/(float32(r.factor)*period)*(1-kept)) + float32(1/period*kept)

@@ -9,7 +9,7 @@ apidiff() { go run golang.org/x/exp/cmd/apidiff@v0.0.0-20261211212107-2c960c75c8
 
 broken=$(
 	for recorded in api/*.export; do
-		package=$(basename "$recorded" .export)
+		package=$(basename "$recorded" .export | tr - /)
 		# apidiff succeeds whatever it finds, so its output is the verdict.
 		{ apidiff -incompatible "$recorded" "./${package#minigpt}" || echo "- apidiff failed"; } | sed "s|^- |$package: |"
 	done
@@ -24,7 +24,7 @@ if [[ -n $broken ]]; then
 fi
 
 if [[ ${1:-} == --record ]]; then
-	for package in minigpt configs inference kernels model tokenizer training; do
-		GOFLAGS="$(go env GOFLAGS) -trimpath" apidiff -w "api/$package.export" "./${package#minigpt}"
+	for package in minigpt cli configs inference kernels model model/nn tokenizer training; do
+		GOFLAGS="$(go env GOFLAGS) -trimpath" apidiff -w "api/${package/\//-}.export" "./${package#minigpt}"
 	done
 fi

@@ -75,6 +75,9 @@ type Config struct {
 	LoRARank  int     `json:"lora_rank,omitzero"`
 	LoRAAlpha float64 `json:"lora_alpha,omitzero"`
 
+	// Settings is a JSON object of the keys that the Architecture was registered with, if any. A config file has them among the others.
+	Settings string `json:"settings,omitzero"`
+
 	// chosen is zero except while a config is being loaded, or waits for its Epochs to become Steps.
 	chosen chosenKeys
 	// unchosen is zero except in the default preset, until its run begins.
@@ -163,6 +166,9 @@ func (c Config) Validate() error {
 	if c.KVHeads > 0 && c.Heads%c.KVHeads != 0 {
 		return badOption("kv_heads (%d) must divide heads (%d)", c.KVHeads, c.Heads)
 	}
+	if err := c.checkOwnKeys(); err != nil {
+		return optionError{err}
+	}
 	if err := c.modelConfig().Validate(); err != nil {
 		return optionError{err}
 	}
@@ -173,6 +179,6 @@ func (c Config) modelConfig() model.Config {
 	return model.Config{
 		Architecture: c.Architecture, VocabularySize: c.VocabularySize, ContextLength: c.ContextLength,
 		Width: c.Width, Layers: c.Layers, Heads: c.Heads, KVHeads: c.KVHeads, MLPWidth: c.MLPWidth,
-		Bias: c.Bias, TiedEmbeddings: c.TiedEmbeddings, Dropout: c.Dropout,
+		Bias: c.Bias, TiedEmbeddings: c.TiedEmbeddings, Dropout: c.Dropout, Settings: c.ownSettings(),
 	}
 }

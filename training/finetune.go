@@ -95,7 +95,7 @@ func plannedShape(options Options) model.Config {
 func (c Config) withShapeOf(m model.Config) Config {
 	c.Architecture, c.VocabularySize, c.Width, c.Layers = m.Architecture, m.VocabularySize, m.Width, m.Layers
 	c.Heads, c.KVHeads, c.MLPWidth, c.Bias, c.TiedEmbeddings = m.Heads, m.KVHeads, m.MLPWidth, m.Bias, m.TiedEmbeddings
-	return c
+	return c.withOwnSettings(m.Settings)
 }
 
 // checkAgainst refuses a config that contradicts the model to be fine-tuned.

@@ -98,6 +98,7 @@ func (c Config) defaultShortenedTo(steps int) Config {
 
 // forData fixes the length of a run whose data makes this many sequences.
 func (c Config) forData(sequences int) (Config, error) {
+	c = c.withOwnSettings(c.ownSettings()) // so that a later change of their defaults leaves the run as it is
 	if c.Epochs == 0 {
 		return c.defaultShortenedTo(ceilDiv(mostDefaultEpochs*sequences, c.BatchSize)), nil
 	}

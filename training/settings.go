@@ -45,7 +45,19 @@ func (c Config) withUnchecked(settings []string) (Config, error) {
 
 func (c Config) apply(settings []setting) (Config, error) {
 	before := c
+	// The architecture goes first, since it decides which keys there are.
 	for _, s := range settings {
+		if s.key == "architecture" {
+			_ = c.set(s.key, s.value) // any text is taken
+		}
+	}
+	if c.Architecture != before.Architecture {
+		c = c.withOwnSettings(c.Architecture.Settings())
+	}
+	for _, s := range settings {
+		if s.key == "architecture" {
+			continue
+		}
 		if err := c.set(s.key, s.value); err != nil && s.line > 0 {
 			return Config{}, fmt.Errorf("line %d: %w", s.line, err)
 		} else if err != nil {
@@ -55,11 +67,11 @@ func (c Config) apply(settings []setting) (Config, error) {
 	return c.followSettings(before, settings)
 }
 
-// configKeys has the key of each field of Config, in order.
+// configKeys has the key of each field of Config up to Settings, in order.
 func configKeys() []string {
 	var keys []string
 	for field := range reflect.TypeFor[Config]().Fields() {
-		if key, _, _ := strings.Cut(field.Tag.Get("json"), ","); field.IsExported() {
+		if key, _, _ := strings.Cut(field.Tag.Get("json"), ","); field.IsExported() && field.Name != "Settings" {
 			keys = append(keys, key)
 		}
 	}
@@ -70,8 +82,10 @@ func (c *Config) set(key, text string) error {
 	index := slices.Index(configKeys(), key)
 	if index < 0 && key == presetKey {
 		return errors.New("only a config file has the key preset; choose one with --config")
+	} else if index < 0 && slices.Contains(c.ownKeys(), key) {
+		return c.setOwn(key, text)
 	} else if index < 0 {
-		return fmt.Errorf("unknown config key %.60q; did you mean %s?", key, nearestKey(key))
+		return fmt.Errorf("unknown config key %.60q; did you mean %s?", key, c.nearestKey(key))
 	}
 	field := reflect.ValueOf(c).Elem().Field(index)
 	if wanted := parseInto(field, text); wanted != "" {
@@ -130,10 +144,10 @@ var synonyms = [][2]string{
 	{"r", "lora_rank"}, {"rank", "lora_rank"}, {"lora_r", "lora_rank"}, {"alpha", "lora_alpha"},
 }
 
-func nearestKey(unknown string) string {
+func (c Config) nearestKey(unknown string) string {
 	unknown = strings.ToLower(unknown[:min(len(unknown), 60)])
 	var spellings [][2]string
-	for _, key := range append(configKeys(), presetKey) {
+	for _, key := range slices.Concat(configKeys(), c.ownKeys(), []string{presetKey}) {
 		spellings = append(spellings, [2]string{key, key})
 	}
 	return slices.MinFunc(append(spellings, synonyms...), func(a, b [2]string) int {
@@ -149,5 +163,5 @@ func (c Config) difference(other Config) string {
 			return fmt.Sprintf("%s %v, not %v", key, was, is)
 		}
 	}
-	return ""
+	return c.ownDifference(other)
 }

@@ -1,103 +1,10 @@
-// Command minigpt trains a small transformer and generates from it.
-//
-// Each file here is one command: it parses flags, calls a library and prints.
+// Command minigpt trains, tunes, runs and serves small transformers.
 package main
 
 import (
-	"context"
-	"errors"
-	"fmt"
 	"os"
-	"runtime/pprof"
 
-	"github.com/spf13/cobra"
-
-	"github.com/minigpt-go/minigpt/internal/base/human"
+	"github.com/minigpt-go/minigpt/cli"
 )
 
-const (
-	exitFailure     = 1
-	exitUsage       = 2
-	exitInterrupted = 130
-)
-
-func main() {
-	ctx := untilAskedToStop()
-	os.Exit(run(ctx, &streams{in: os.Stdin, out: os.Stdout, err: os.Stderr}, os.Args[1:]))
-}
-
-// run executes one command line and returns its exit code.
-func run(ctx context.Context, s *streams, args []string) int {
-	defer startProfile(s)()
-
-	root := newRootCommand(s)
-	root.SetArgs(args)
-	// Whatever fails before a command's own code starts is a fault of usage.
-	started := false
-	for _, command := range root.Commands() {
-		command.PersistentPreRun = func(*cobra.Command, []string) { started = true }
-	}
-	cmd, err := root.ExecuteContextC(ctx)
-	if err != nil && !started {
-		err = usageError{err}
-	}
-	if _, printed := errors.AsType[printedError](err); !printed {
-		printFailure(s, err, cmd.CommandPath())
-	}
-	return exitCode(err)
-}
-
-func exitCode(err error) int {
-	switch _, isUsage := errors.AsType[usageError](err); {
-	case err == nil:
-		return 0
-	case errors.Is(err, context.Canceled):
-		return exitInterrupted
-	case isUsage:
-		return exitUsage
-	}
-	return exitFailure
-}
-
-func printFailure(s *streams, err error, command string) {
-	switch exitCode(err) {
-	case exitUsage:
-		s.notef("minigpt: %s (see '%s --help')", human.Escape(err.Error()), command)
-	case exitFailure:
-		s.notef("minigpt: %s", human.Escape(err.Error()))
-	}
-}
-
-// printedError has been shown to the user already.
-type printedError struct{ error }
-
-func (e printedError) Unwrap() error { return e.error }
-
-// usageError is a fault in the command line itself, which exits with code 2.
-type usageError struct{ error }
-
-func (e usageError) Unwrap() error { return e.error }
-
-func usageErrorf(format string, args ...any) error {
-	return usageError{fmt.Errorf(format, args...)}
-}
-
-// startProfile writes a pprof profile to the file that MINIGPT_CPUPROFILE names.
-func startProfile(s *streams) (stop func()) {
-	path := os.Getenv("MINIGPT_CPUPROFILE")
-	if path == "" {
-		return func() {}
-	}
-	file, err := os.Create(path)
-	if err == nil {
-		err = pprof.StartCPUProfile(file)
-	}
-	if err != nil {
-		s.warnf("no profile will be written: %v", err)
-		return func() {}
-	}
-	return func() {
-		pprof.StopCPUProfile()
-		_ = file.Close()
-	}
-}
+func main() { os.Exit(cli.Main(os.Args[1:])) }

@@ -2,25 +2,64 @@ package cpu
 
 import "github.com/minigpt-go/minigpt/internal/compute/backend"
 
-func (e *executable) add(s *backend.Step) func() {
-	a, b, y := matrixOf(s.In[0]), matrixOf(s.In[1]), matrixOf(s.Out[0])
-	return e.overRows(y.cols, func(from, to int) { e.set.Add(y.rows(from, to), a.rows(from, to), b.rows(from, to)) })
-}
-
-func (e *executable) gelu(s *backend.Step) func() {
-	x, y, apply := matrixOf(s.In[0]), matrixOf(s.Out[0]), e.set.GELU
-	if s.Exact {
-		apply = e.set.ExactGELU
-	}
+// unary is a step that calls apply on ranges of its result and its input, which are equally wide.
+func (e *executable) unary(s *backend.Step, apply func(y, x []float32)) func() {
+	x, y := matrixOf(s.In[0]), matrixOf(s.Out[0])
 	return e.overRows(y.cols, func(from, to int) { apply(y.rows(from, to), x.rows(from, to)) })
 }
 
-func (e *executable) geluBackward(s *backend.Step) func() {
-	dy, x, dx, apply := matrixOf(s.In[0]), matrixOf(s.In[1]), matrixOf(s.Out[0]), e.set.GELUGrad
+// binary is unary for two inputs.
+func (e *executable) binary(s *backend.Step, apply func(y, a, b []float32)) func() {
+	a, b, y := matrixOf(s.In[0]), matrixOf(s.In[1]), matrixOf(s.Out[0])
+	return e.overRows(y.cols, func(from, to int) { apply(y.rows(from, to), a.rows(from, to), b.rows(from, to)) })
+}
+
+func (e *executable) add(s *backend.Step) func() { return e.binary(s, e.set.Add) }
+
+func (e *executable) mul(s *backend.Step) func() { return e.binary(s, e.product) }
+
+func (e *executable) scale(s *backend.Step) func() {
+	return e.unary(s, func(y, x []float32) { e.set.Scale(y, x, s.Factor()) })
+}
+
+func (e *executable) gelu(s *backend.Step) func() {
 	if s.Exact {
-		apply = e.set.ExactGELUGrad
+		return e.unary(s, e.set.ExactGELU)
 	}
-	return e.overRows(dx.cols, func(from, to int) { apply(dx.rows(from, to), dy.rows(from, to), x.rows(from, to)) })
+	return e.unary(s, e.set.GELU)
+}
+
+func (e *executable) geluBackward(s *backend.Step) func() {
+	if s.Exact {
+		return e.binary(s, e.set.ExactGELUGrad)
+	}
+	return e.binary(s, e.set.GELUGrad)
+}
+
+func (e *executable) activation(s *backend.Step) func() {
+	if s.Function == backend.Sigmoid {
+		return e.unary(s, e.set.Sigmoid)
+	}
+	return e.unary(s, e.set.ReLU)
+}
+
+func (e *executable) activationBackward(s *backend.Step) func() {
+	if s.Function == backend.Sigmoid {
+		return e.binary(s, e.set.SigmoidGrad)
+	}
+	return e.binary(s, e.set.ReLUGrad)
+}
+
+func (e *executable) slice(s *backend.Step) func() {
+	x, y := matrixOf(s.In[0]), matrixOf(s.Out[0])
+	skipped, padding := max(0, s.FirstCol), max(0, -s.FirstCol)
+	return e.overRows(y.cols, func(from, to int) {
+		for row := from; row < to; row++ {
+			out := y.row(row)
+			clear(out[:padding])
+			clear(out[padding+copy(out[padding:], x.row(row)[skipped:]):])
+		}
+	})
 }
 
 func (e *executable) swiGLU(s *backend.Step) func() {
@@ -96,9 +135,4 @@ func (e *executable) addResidual(y, residual matrix, row int) {
 	if residual.data != nil {
 		e.set.Add(y.row(row), y.row(row), residual.row(row))
 	}
-}
-
-func (e *executable) scale(s *backend.Step) func() {
-	x, y := matrixOf(s.In[0]), matrixOf(s.Out[0])
-	return e.overRows(x.cols, func(from, to int) { e.set.Scale(y.rows(from, to), x.rows(from, to), s.Factor()) })
 }

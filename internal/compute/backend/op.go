@@ -81,6 +81,15 @@ const (
 	Add
 	// Scale: In x → Out x·Multiplier. It is its own backward pass.
 	Scale
+	// Mul: In a, b → Out a·b.
+	Mul
+	// Activation: In x → Out Function(x).
+	Activation
+	// ActivationBackward: In dy, y → Out dx.
+	ActivationBackward
+	// Slice: In x → Out, of any width, whose column j is column FirstCol+j of x, or 0 where x has none.
+	// Its backward pass is a Slice from -FirstCol.
+	Slice
 
 	// GatherRows: In x → Out, the rows of x that Call.LogitRows names.
 	GatherRows
@@ -103,6 +112,15 @@ const (
 	kindCount
 )
 
+// Function is what an Activation applies.
+type Function uint8
+
+// The functions.
+const (
+	ReLU Function = iota
+	Sigmoid
+)
+
 // Definition is all that the planner and every device know of a kind.
 type Definition struct {
 	Name string
@@ -122,7 +140,7 @@ type Backward struct {
 	ByInputs, ByParams       bool
 }
 
-// Add and CrossEntropy have gradients but need no further step for them.
+// Add and CrossEntropy need no further step for their gradients, and the planner knows those of Mul.
 var definitions = [kindCount]Definition{
 	Embedding: {Name: "Embedding", Gradient: []Backward{{Kind: EmbeddingBackward, ByParams: true}}, shapes: func(c *checker) {
 		c.flow(nil, c.outputWidth())
@@ -168,15 +186,22 @@ var definitions = [kindCount]Definition{
 		c.require(c.Pages.KVHeads == c.KVHeads && c.Pages.HeadDim == c.HeadDim && c.Layer >= 0 && c.Layer < c.Pages.Layers,
 			"the program has no page store of this shape")
 	}},
-	GELU:           {Name: "GELU", Gradient: []Backward{{Kind: GELUBackward, Inputs: true, ByInputs: true}}, shapes: elementwise(1)},
-	GELUBackward:   {Name: "GELUBackward", shapes: elementwise(2)},
-	SwiGLU:         {Name: "SwiGLU", Gradient: []Backward{{Kind: SwiGLUBackward, Inputs: true, ByInputs: true}}, shapes: gated},
-	SwiGLUBackward: {Name: "SwiGLUBackward", shapes: gatedBackward},
-	GeGLU:          {Name: "GeGLU", Gradient: []Backward{{Kind: GeGLUBackward, Inputs: true, ByInputs: true}}, shapes: gated},
-	GeGLUBackward:  {Name: "GeGLUBackward", shapes: gatedBackward},
-	Dropout:        {Name: "Dropout", TakesResidual: true, Gradient: []Backward{{Kind: Dropout, ByInputs: true}}, shapes: elementwise(1)},
-	Add:            {Name: "Add", shapes: elementwise(2)},
-	Scale:          {Name: "Scale", InPlace: true, Gradient: []Backward{{Kind: Scale, ByInputs: true}}, shapes: elementwise(1)},
+	GELU:               {Name: "GELU", Gradient: []Backward{{Kind: GELUBackward, Inputs: true, ByInputs: true}}, shapes: elementwise(1)},
+	GELUBackward:       {Name: "GELUBackward", shapes: elementwise(2)},
+	SwiGLU:             {Name: "SwiGLU", Gradient: []Backward{{Kind: SwiGLUBackward, Inputs: true, ByInputs: true}}, shapes: gated},
+	SwiGLUBackward:     {Name: "SwiGLUBackward", shapes: gatedBackward},
+	GeGLU:              {Name: "GeGLU", Gradient: []Backward{{Kind: GeGLUBackward, Inputs: true, ByInputs: true}}, shapes: gated},
+	GeGLUBackward:      {Name: "GeGLUBackward", shapes: gatedBackward},
+	Dropout:            {Name: "Dropout", TakesResidual: true, Gradient: []Backward{{Kind: Dropout, ByInputs: true}}, shapes: elementwise(1)},
+	Add:                {Name: "Add", shapes: elementwise(2)},
+	Scale:              {Name: "Scale", InPlace: true, Gradient: []Backward{{Kind: Scale, ByInputs: true}}, shapes: elementwise(1)},
+	Mul:                {Name: "Mul", shapes: elementwise(2)},
+	Activation:         {Name: "Activation", Gradient: []Backward{{Kind: ActivationBackward, Outputs: true, ByInputs: true}}, shapes: elementwise(1)},
+	ActivationBackward: {Name: "ActivationBackward", shapes: elementwise(2)},
+	Slice: {Name: "Slice", Gradient: []Backward{{Kind: Slice, ByInputs: true}}, shapes: func(c *checker) {
+		c.flow([]int{c.width()}, c.outputWidth())
+		c.require(c.FirstCol < c.width() && c.FirstCol+c.outputWidth() > 0, "the slice misses its input")
+	}},
 	GatherRows: {Name: "GatherRows", shapes: func(c *checker) {
 		c.require(Optional(c.In, 0).Present(), "an operand is missing")
 		c.flow(nil, c.width())
@@ -251,13 +276,15 @@ func Kinds() []Kind {
 type Op struct {
 	Kind Kind
 
-	Transposed bool    // Linear and its backward kinds
-	Grouped    bool    // Linear and its backward kinds
-	MayRound   bool    // Linear, unless Grouped, and CrossEntropy: x may be rounded to the type of the weights
-	Epsilon    float32 // the norms
-	GainOffset float32 // the norms: added to each stored gain
-	Multiplier float32 // Embedding, RoPE, Scale and Muon; 0 means 1
-	Exact      bool    // GELU by the error function
+	Transposed bool     // Linear and its backward kinds
+	Grouped    bool     // Linear and its backward kinds
+	MayRound   bool     // Linear, unless Grouped, and CrossEntropy: x may be rounded to the type of the weights
+	Epsilon    float32  // the norms
+	GainOffset float32  // the norms: added to each stored gain
+	Multiplier float32  // Embedding, RoPE, Scale and Muon; 0 means 1
+	Exact      bool     // GELU by the error function
+	Function   Function // Activation
+	FirstCol   int      // Slice
 
 	AttentionSpec            // RoPE and attention
 	Frequencies    []float32 // RoPE: at most HeadDim/2; the rest of a head is not turned
@@ -270,6 +297,12 @@ type Op struct {
 	Groups   []Group      // AdamW, in ascending order
 	Matrices []FlatMatrix // Muon, likewise
 	Momentum float32      // Muon
+}
+
+// Backward is the op of one step of the backward pass.
+func (op Op) Backward(kind Kind) Op {
+	op.Kind, op.FirstCol = kind, -op.FirstCol
+	return op
 }
 
 // Factor is Multiplier with its default filled in.

@@ -14,6 +14,8 @@ func (b *Builder) backward(op *fusedOp, dy *gorgonia.Node) gorgonia.Nodes {
 	switch op.Kind {
 	case backend.Add:
 		return gorgonia.Nodes{dy, dy}
+	case backend.Mul:
+		return gorgonia.Nodes{b.Mul(dy, op.in[1]), b.Mul(dy, op.in[0])}
 	case backend.CrossEntropy:
 		// Its gradients are for dy = 1, which holds because no op takes a scalar.
 		return op.views[1:]
@@ -22,8 +24,6 @@ func (b *Builder) backward(op *fusedOp, dy *gorgonia.Node) gorgonia.Nodes {
 	steps := op.Kind.Definition().Gradient
 	b.require(len(steps) > 0, "%v has no gradient", op.Kind)
 	for _, step := range steps {
-		attributes := op.Op
-		attributes.Kind = step.Kind
 		from := operands{
 			in:      slices.Concat(gorgonia.Nodes{dy}, when(step.Inputs, op.in), when(step.Outputs, op.views)),
 			weights: when(step.Weights, op.weights),
@@ -33,7 +33,7 @@ func (b *Builder) backward(op *fusedOp, dy *gorgonia.Node) gorgonia.Nodes {
 			results = append(results, like(x))
 		}
 		// The step that gives the inputs' gradients is the last, and they go first.
-		gradients = slices.Concat(b.apply(attributes, from, append(results, when(step.ByParams, op.gradients())...)...), gradients)
+		gradients = slices.Concat(b.apply(op.Backward(step.Kind), from, append(results, when(step.ByParams, op.gradients())...)...), gradients)
 	}
 	return gradients
 }

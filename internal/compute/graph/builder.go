@@ -1,7 +1,9 @@
 package graph
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"sync"
 
 	"gorgonia.org/gorgonia"
@@ -45,8 +47,11 @@ type Builder struct {
 	ops            uint32
 	dropoutStreams uint32
 	adapted        bool
-	// These count the layers in each store of pages.
-	fullLayers, windowLayers int
+	head           *gorgonia.Node // once the model has ended
+	// These describe the attention so far, to Generate.
+	pages, windowPages backend.PageShape
+	// origins names the last layer that each node went through.
+	origins map[*gorgonia.Node]string
 
 	// interpret runs one op on Gorgonia's own values. Only tests set it, to use
 	// the TapeMachine as a reference.
@@ -67,7 +72,7 @@ func build(network *Network, options Options) (*built, error) {
 	building.Lock()
 	defer building.Unlock()
 
-	b := &Builder{options: options, graph: gorgonia.NewGraph(), inputs: map[*Param]*gorgonia.Node{}}
+	b := &Builder{options: options, graph: gorgonia.NewGraph(), inputs: map[*Param]*gorgonia.Node{}, origins: map[*gorgonia.Node]string{}}
 	b.mayRound = network.MayRound && options.Purpose != Train
 	g := &built{Builder: b, output: network.Forward(b)}
 	if b.err != nil {
@@ -95,11 +100,25 @@ func (b *Builder) params(params ...*Param) gorgonia.Nodes {
 			name := fmt.Sprintf("%d:%s", len(b.inputs), p.Name)
 			rows, cols := p.Dims()
 			b.inputs[p] = gorgonia.NewMatrix(b.graph, tensor.Float32, gorgonia.WithShape(rows, cols), gorgonia.WithName(name))
+			b.origins[b.inputs[p]] = p.Name
 		}
 		nodes = append(nodes, b.inputs[p])
 	}
 	return nodes
 }
+
+// shown is a node in an error message.
+type shown struct {
+	width  int
+	origin string
+}
+
+func (s shown) String() string { return fmt.Sprintf("[tokens, %d] from %s", s.width, s.origin) }
+
+func (b *Builder) show(x *gorgonia.Node) shown { return shown{x.Shape()[1], b.origins[x]} }
+
+// Fail records an error, unless there is one already.
+func (b *Builder) Fail(err error) { b.err = cmp.Or(b.err, err) }
 
 // require records an error unless ok, and reports whether building can go on.
 func (b *Builder) require(ok bool, format string, args ...any) bool {
@@ -112,6 +131,7 @@ func (b *Builder) require(ok bool, format string, args ...any) bool {
 // apply adds an op and returns a node for each of its results.
 func (b *Builder) apply(op backend.Op, from operands, results ...result) gorgonia.Nodes {
 	nodes := make(gorgonia.Nodes, len(results))
+	defer func() { b.origins[nodes[0]] = b.origins[append(slices.Clip(from.weights), from.in...)[0]] }()
 	fused := &fusedOp{
 		identity: b.newIdentity(op.Kind.String()), Op: op, builder: b,
 		operands: from, results: results, views: nodes,

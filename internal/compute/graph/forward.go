@@ -1,6 +1,7 @@
 package graph
 
 import (
+	"math"
 	"slices"
 
 	"gorgonia.org/gorgonia"
@@ -25,18 +26,14 @@ type Rotation struct {
 	Multiplier  float32
 }
 
+// RotaryPeriod is the inverse of the usual frequency of a pair, rounded as transformers rounds it.
+func RotaryPeriod(pair, dim int, theta float64) float32 {
+	return float32(math.Pow(float64(float32(theta)), float64(float32(2*pair)/float32(dim))))
+}
+
 // Embedding looks up the call's tokens and, unless positions is nil, adds the
-// rows for its positions.
-func (b *Builder) Embedding(tokens, positions *Param) *gorgonia.Node {
-	return b.embedding(tokens, positions, 0)
-}
-
-// ScaledEmbedding looks up the call's tokens and multiplies their rows.
-func (b *Builder) ScaledEmbedding(tokens *Param, multiplier float32) *gorgonia.Node {
-	return b.embedding(tokens, nil, multiplier)
-}
-
-func (b *Builder) embedding(tokens, positions *Param, multiplier float32) *gorgonia.Node {
+// rows for its positions. It multiplies the sum, unless multiplier is 0.
+func (b *Builder) Embedding(tokens, positions *Param, multiplier float32) *gorgonia.Node {
 	_, width := tokens.Dims()
 	if !b.require(positions == nil || positions.Shape[1] == width, "the position and token embeddings differ in width") {
 		return nil
@@ -69,8 +66,8 @@ func (b *Builder) lowRank(x *gorgonia.Node, layers []Dense) *gorgonia.Node {
 		down, up.weights, out.cols = append(down, Dense{Weight: a.A}), append(up.weights, b.params(a.B)...), out.cols+a.B.Shape[0]
 	}
 	narrow := b.linear(x, activation, down)
-	if b.adapted = true; b.err == nil && first.Scale != 1 {
-		narrow = b.apply(backend.Op{Kind: backend.Scale, Multiplier: first.Scale}, inputs(narrow), like(narrow))[0]
+	if b.adapted = true; first.Scale != 1 {
+		narrow = b.Scale(narrow, first.Scale)
 	}
 	up.in = gorgonia.Nodes{narrow}
 	return b.apply(backend.Op{Kind: backend.Linear, Grouped: true}, up, out)[0]
@@ -90,7 +87,7 @@ func (b *Builder) linear(x *gorgonia.Node, as role, layers []Dense) *gorgonia.No
 		b.requireWidth(x, width, layer.Weight.Name)
 		b.require(layer.Bias == nil || layer.Bias.Len() == outputs, "the bias of %s has the wrong size", layer.Weight.Name)
 		b.require(layer.Weight.Transposed == first.Weight.Transposed && (layer.Bias == nil) == (first.Bias == nil),
-			"%s and %s differ in layout", first.Weight.Name, layer.Weight.Name)
+			"%s and %s are in one Linear, so both or neither must have a bias", first.Weight.Name, layer.Weight.Name)
 		from.weights = append(from.weights, b.params(layer.Weight)...)
 		from.biases = append(from.biases, b.params(layer.Bias)...)
 		out.cols += outputs
@@ -127,7 +124,7 @@ func (b *Builder) RoPE(qkv *gorgonia.Node, heads backend.AttentionSpec, rotation
 func (b *Builder) NormedRoPE(qkv *gorgonia.Node, heads backend.AttentionSpec, rotation Rotation, query, key Norm) *gorgonia.Node {
 	for _, norm := range []Norm{query, key} {
 		b.require(norm.Gain.Len() == heads.HeadDim && norm == Norm{norm.Gain, nil, query.Epsilon, query.GainOffset},
-			"%s must be an RMS norm of one head, with the same settings for queries and keys", norm.Gain.Name)
+			"%s is of [tokens, %d], but must be an RMS norm of one head, [tokens, %d]", norm.Gain.Name, norm.Gain.Len(), heads.HeadDim)
 	}
 	op := backend.Op{Kind: backend.NormedRoPE, AttentionSpec: heads, Epsilon: query.Epsilon, GainOffset: query.GainOffset}
 	return b.rope(op, rotation, operands{in: gorgonia.Nodes{qkv}, weights: b.params(query.Gain, key.Gain)})
@@ -136,6 +133,7 @@ func (b *Builder) NormedRoPE(qkv *gorgonia.Node, heads backend.AttentionSpec, ro
 func (b *Builder) rope(op backend.Op, rotation Rotation, from operands) *gorgonia.Node {
 	op.Frequencies, op.Multiplier = rotation.Frequencies, rotation.Multiplier
 	b.require(len(op.Frequencies) > 0 && 2*len(op.Frequencies) <= op.HeadDim, "RoPE has %d frequencies for heads of %d", len(op.Frequencies), op.HeadDim)
+	b.require(!slices.ContainsFunc(op.Frequencies, func(f float32) bool { return f-f != 0 }), "RoPE has a frequency that is not finite; is its theta above 0?")
 	if !b.requireHeads(from.in[0], op.AttentionSpec) {
 		return nil
 	}
@@ -149,9 +147,14 @@ func (b *Builder) Attention(qkv *gorgonia.Node, heads backend.AttentionSpec) *go
 	}
 	out := result{rows: b.options.Rows, cols: heads.Heads * heads.HeadDim}
 	if b.options.Purpose == Generate {
-		layers := backend.ByWindow(heads.Window, &b.fullLayers, &b.windowLayers)
-		op := backend.Op{Kind: backend.CachedAttention, AttentionSpec: heads, Layer: *layers}
-		*layers++
+		pages := backend.ByWindow(heads.Window, &b.pages, &b.windowPages)
+		op := backend.Op{Kind: backend.CachedAttention, AttentionSpec: heads, Layer: pages.Layers}
+		shape := backend.PageShape{Layers: pages.Layers, KVHeads: heads.KVHeads, HeadDim: heads.HeadDim, Window: heads.Window}
+		b.require(pages.Layers == 0 || shape == *pages,
+			"attention to %v has %d key-value heads of %d and a window of %d, but an earlier layer has %d of %d and %d; layers may differ only in having a window or none",
+			b.show(qkv), shape.KVHeads, shape.HeadDim, shape.Window, pages.KVHeads, pages.HeadDim, pages.Window)
+		*pages = shape
+		pages.Layers++
 		return b.apply(op, inputs(qkv), out)[0]
 	}
 	op := backend.Op{Kind: backend.Attention, AttentionSpec: heads, SequenceLength: b.options.SequenceLength}
@@ -174,7 +177,7 @@ func (b *Builder) SwiGLU(x *gorgonia.Node) *gorgonia.Node { return b.gated(backe
 func (b *Builder) GeGLU(x *gorgonia.Node) *gorgonia.Node { return b.gated(backend.GeGLU, x) }
 
 func (b *Builder) gated(kind backend.Kind, x *gorgonia.Node) *gorgonia.Node {
-	if b.err != nil || !b.require(x.Shape()[1]%2 == 0, "%v needs two halves of equal width", kind) {
+	if b.err != nil || !b.require(x.Shape()[1]%2 == 0, "%v needs two halves of equal width, but gets %v", kind, b.show(x)) {
 		return nil
 	}
 	out := like(x)
@@ -200,15 +203,78 @@ func (b *Builder) withDropout(op backend.Op) backend.Op {
 }
 
 // Add is x+y.
-func (b *Builder) Add(x, y *gorgonia.Node) *gorgonia.Node {
-	if b.err != nil || !b.requireWidth(x, y.Shape()[1], "Add") {
+func (b *Builder) Add(x, y *gorgonia.Node) *gorgonia.Node { return b.pairwise(backend.Add, x, y) }
+
+// Mul is x·y, element by element.
+func (b *Builder) Mul(x, y *gorgonia.Node) *gorgonia.Node { return b.pairwise(backend.Mul, x, y) }
+
+func (b *Builder) pairwise(kind backend.Kind, x, y *gorgonia.Node) *gorgonia.Node {
+	if b.err != nil || !b.require(x.Shape()[1] == y.Shape()[1], "%v needs equal shapes, but gets %v and %v", kind, b.show(x), b.show(y)) {
 		return nil
 	}
-	return b.apply(backend.Op{Kind: backend.Add}, inputs(x, y), like(x))[0]
+	if x == y { // Gorgonia would differentiate only one of them
+		y = b.Scale(y, 1)
+	}
+	return b.apply(backend.Op{Kind: kind}, inputs(x, y), like(x))[0]
+}
+
+// Scale is x·factor.
+func (b *Builder) Scale(x *gorgonia.Node, factor float32) *gorgonia.Node {
+	size := math.Abs(float64(factor))
+	if b.err != nil || !b.require(size > 0 && size <= math.MaxFloat32, "Scale of %v needs a finite factor other than 0, not %v", b.show(x), factor) {
+		return nil
+	}
+	return b.apply(backend.Op{Kind: backend.Scale, Multiplier: factor}, inputs(x), like(x))[0]
+}
+
+// Activation applies a function to each element.
+func (b *Builder) Activation(x *gorgonia.Node, function backend.Function) *gorgonia.Node {
+	if b.err != nil {
+		return nil
+	}
+	return b.apply(backend.Op{Kind: backend.Activation, Function: function}, inputs(x), like(x))[0]
+}
+
+// Slice is the columns of x from one up to another.
+func (b *Builder) Slice(x *gorgonia.Node, from, to int) *gorgonia.Node {
+	if b.err != nil || !b.require(0 <= from && from < to && to <= x.Shape()[1], "Slice cannot take the columns %d:%d of %v", from, to, b.show(x)) {
+		return nil
+	}
+	return b.window(x, from, to-from)
+}
+
+// Concat puts at least one node side by side.
+func (b *Builder) Concat(parts ...*gorgonia.Node) (whole *gorgonia.Node) {
+	if b.err != nil {
+		return nil
+	}
+	width, col := 0, 0
+	for _, part := range parts {
+		width += part.Shape()[1]
+	}
+	for _, part := range parts {
+		if padded := b.window(part, -col, width); whole == nil {
+			whole = padded
+		} else {
+			whole = b.Add(whole, padded)
+		}
+		col += part.Shape()[1]
+	}
+	return whole
+}
+
+func (b *Builder) window(x *gorgonia.Node, first, cols int) *gorgonia.Node {
+	return b.apply(backend.Op{Kind: backend.Slice, FirstCol: first}, inputs(x), result{rows: x.Shape()[0], cols: cols})[0]
 }
 
 // Head ends a model: the logits to Generate, and otherwise the loss.
 func (b *Builder) Head(x *gorgonia.Node, weight *Param) *gorgonia.Node {
+	b.require(b.head == nil, "the model applies a head twice")
+	b.head = b.end(x, weight)
+	return b.head
+}
+
+func (b *Builder) end(x *gorgonia.Node, weight *Param) *gorgonia.Node {
 	_, width := weight.Dims()
 	b.require(!weight.Transposed, "the output head %s cannot be transposed", weight.Name)
 	if !b.requireWidth(x, width, weight.Name) {
@@ -228,10 +294,11 @@ func (b *Builder) Head(x *gorgonia.Node, weight *Param) *gorgonia.Node {
 }
 
 func (b *Builder) requireWidth(x *gorgonia.Node, width int, user string) bool {
-	return b.err == nil && b.require(x.Shape()[1] == width, "%s takes rows of %d values, not %d", user, width, x.Shape()[1])
+	return b.err == nil && b.require(x.Shape()[1] == width, "%s takes [tokens, %d], but gets %v", user, width, b.show(x))
 }
 
 func (b *Builder) requireHeads(qkv *gorgonia.Node, h backend.AttentionSpec) bool {
-	b.require(h.KVHeads > 0 && h.Heads%h.KVHeads == 0, "%d query heads cannot share %d key-value heads", h.Heads, h.KVHeads)
-	return b.requireWidth(qkv, (h.Heads+2*h.KVHeads)*h.HeadDim, "attention")
+	b.require(h.KVHeads > 0 && h.Heads > 0 && h.Heads%h.KVHeads == 0, "%d query heads cannot share %d key-value heads", h.Heads, h.KVHeads)
+	b.require(h.HeadDim > 0 && h.Window >= 0 && h.Scale >= 0, "attention needs a positive HeadDim, and no negative Window or Scale, but has %+v", h)
+	return b.requireWidth(qkv, (h.Heads+2*h.KVHeads)*h.HeadDim, "attention, for its queries, keys and values,")
 }

@@ -32,7 +32,7 @@ func residualStack(layers, inputs int) *Network {
 			&Param{Name: "gain", Shape: []int{64}}, &Param{Name: "weight", Shape: []int{64, inputs}})
 	}
 	network.Forward = func(b *Builder) *gorgonia.Node {
-		x := b.Embedding(network.Params[0], nil)
+		x := b.Embedding(network.Params[0], nil, 0)
 		for rest := network.Params[1:]; len(rest) > 0; rest = rest[2:] {
 			x = b.Add(x, b.Linear(b.GELU(b.RMSNorm(x, Norm{Gain: rest[0]}), false), Dense{Weight: rest[1]}))
 		}
@@ -62,7 +62,7 @@ func TestPlanFoldsAdditionsAndReusesMemory(t *testing.T) {
 
 func TestMisshapenModelIsAnError(t *testing.T) {
 	_, err := NewPlan(residualStack(2, 63), Options{Purpose: Train, Rows: 8, SequenceLength: 8}, dtype.F32)
-	if err == nil || !strings.Contains(err.Error(), "weight takes rows of 63 values, not 64") {
+	if err == nil || !strings.Contains(err.Error(), "weight takes [tokens, 63], but gets [tokens, 64] from gain") {
 		t.Errorf("got %v", err)
 	}
 }

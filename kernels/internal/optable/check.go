@@ -10,10 +10,13 @@ import (
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 )
 
-// cases leaves an accelerator only those whose weights take the activations' type.
+// hostOnly are the kinds that the GPU has no kernels for.
+var hostOnly = []backend.Kind{backend.Mul, backend.Activation, backend.Slice}
+
+// cases leaves an accelerator only those that it has kernels for, and whose weights take the activations' type.
 func (s Subject) cases() []Case {
 	_, onHost := s.Backend.(backend.Host)
-	return slices.DeleteFunc(Cases(), func(c Case) bool { return !onHost && c.weightType != dtype.F32 })
+	return slices.DeleteFunc(Cases(), func(c Case) bool { return !onHost && (c.weightType != dtype.F32 || slices.Contains(hostOnly, c.Kind)) })
 }
 
 func (s Subject) run(t *testing.T, c Case) outcome {

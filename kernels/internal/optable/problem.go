@@ -55,7 +55,7 @@ func newProblem(c Case) *problem {
 	p := &problem{Case: c, random: rand.New(rand.NewPCG(seed.Sum64(), 0))}
 	inputScale, paramScale := 1.0, 1.0
 	switch c.Kind {
-	case backend.GELU, backend.SwiGLU, backend.GeGLU:
+	case backend.GELU, backend.Activation, backend.SwiGLU, backend.GeGLU:
 		inputScale = 4 // reaches the flat tails
 	case backend.Linear, backend.CrossEntropy:
 		paramScale = 2 / math.Sqrt(float64(c.in[0]))

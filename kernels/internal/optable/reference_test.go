@@ -84,6 +84,13 @@ func (p *problem) referenceRow(row int) []float64 {
 		return p.linear(x)
 	case backend.LayerNorm, backend.RMSNorm:
 		return p.norm(x, p.params[0])
+	case backend.Slice:
+		for i := range y {
+			if col := p.FirstCol + i; col >= 0 && col < len(x) {
+				y[i] = x[col]
+			}
+		}
+		return y
 	case backend.NormedRoPE:
 		x = slices.Clone(x)
 		for head := range p.Heads + p.KVHeads {
@@ -113,6 +120,12 @@ func (p *problem) referenceRow(row int) []float64 {
 			y[i] = v * p.mask(p.call.FirstRow+p.padded(row), i)
 		case p.Kind == backend.Scale:
 			y[i] = v * float64(p.Multiplier)
+		case p.Kind == backend.Activation && p.Function == backend.Sigmoid:
+			y[i] = 1 / (1 + math.Exp(-v))
+		case p.Kind == backend.Activation:
+			y[i] = max(v, 0)
+		case p.Kind == backend.Mul:
+			y[i] = v * p.inputs[1].row(row)[i]
 		case p.Kind == backend.Add:
 			y[i] = v + p.inputs[1].row(row)[i]
 		}

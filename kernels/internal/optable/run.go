@@ -151,8 +151,8 @@ func (r *runner) runBackward(forward backend.Step) (gradients [][]float64) {
 	}
 	var steps []backend.Step
 	for _, backward := range r.Kind.Definition().Gradient {
-		step := backend.Step{Op: r.Op, In: dy}
-		if step.Kind = backward.Kind; backward.Inputs {
+		step := backend.Step{Op: r.Backward(backward.Kind), In: dy}
+		if backward.Inputs {
 			step.In = slices.Concat(step.In, forward.In)
 		}
 		if backward.Outputs {

@@ -44,6 +44,8 @@ func (c Case) String() string {
 	note(c.Transposed, "transposed")
 	note(c.Grouped, "grouped")
 	note(c.Exact, "exact")
+	note(c.Function == backend.Sigmoid, "sigmoid")
+	note(c.FirstCol != 0, "from=", c.FirstCol)
 	note(c.bias, "bias")
 	note(c.residual, "residual")
 	return name
@@ -76,6 +78,11 @@ func rowCases(rows, width, variant int) []Case {
 		{Op: backend.Op{Kind: backend.Dropout, Rate: 0.3, Stream: 5}, in: one, residual: odd},
 		{Op: backend.Op{Kind: backend.Add}, in: []int{width, width}},
 		{Op: backend.Op{Kind: backend.Scale, Multiplier: 1.5}, in: one},
+		{Op: backend.Op{Kind: backend.Mul}, in: []int{width, width}},
+		{Op: backend.Op{Kind: backend.Activation, Function: backend.ReLU}, in: one},
+		{Op: backend.Op{Kind: backend.Activation, Function: backend.Sigmoid}, in: one},
+		{Op: backend.Op{Kind: backend.Slice, FirstCol: variant}, in: []int{width + 2*variant}},
+		{Op: backend.Op{Kind: backend.Slice, FirstCol: -width / 3}, in: []int{1 + width/2}},
 		{Op: backend.Op{Kind: backend.GatherRows}, in: one},
 		{Op: backend.Op{Kind: backend.AdamW, Groups: groups(rows * width)}, in: []int{width, width, width, width}},
 		{Op: backend.Op{Kind: backend.Muon, Momentum: 0.9, Multiplier: 3, Matrices: flatMatrices(rows, width)}, in: []int{width, width, width}},

@@ -44,6 +44,18 @@ func exactGELUAVX2(dst []float32, x []float32)
 func exactGELUGradAVX2(dx []float32, dy []float32, x []float32)
 
 //go:noescape
+func reluAVX2(dst []float32, x []float32)
+
+//go:noescape
+func reluGradAVX2(dx []float32, dy []float32, y []float32)
+
+//go:noescape
+func sigmoidsAVX2(dst []float32, x []float32)
+
+//go:noescape
+func sigmoidGradAVX2(dx []float32, dy []float32, y []float32)
+
+//go:noescape
 func swiGLUAVX2(dst []float32, gate []float32, up []float32)
 
 //go:noescape
@@ -198,6 +210,18 @@ func exactGELUAVX512(dst []float32, x []float32)
 
 //go:noescape
 func exactGELUGradAVX512(dx []float32, dy []float32, x []float32)
+
+//go:noescape
+func reluAVX512(dst []float32, x []float32)
+
+//go:noescape
+func reluGradAVX512(dx []float32, dy []float32, y []float32)
+
+//go:noescape
+func sigmoidsAVX512(dst []float32, x []float32)
+
+//go:noescape
+func sigmoidGradAVX512(dx []float32, dy []float32, y []float32)
 
 //go:noescape
 func swiGLUAVX512(dst []float32, gate []float32, up []float32)

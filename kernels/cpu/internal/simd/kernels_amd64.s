@@ -1746,6 +1746,310 @@ DATA all3ecc422a<>+48(SB)/8, $0x3ecc422a3ecc422a
 DATA all3ecc422a<>+56(SB)/8, $0x3ecc422a3ecc422a
 GLOBL all3ecc422a<>(SB), RODATA|NOPTR, $64
 
+// func reluAVX2(dst []float32, x []float32)
+// Requires: AVX
+TEXT ·reluAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	XORQ BX, BX
+
+group:
+	CMPQ    DX, $0x20
+	JL      groupDone
+	VMOVUPS (CX)(BX*4), Y0
+	VMOVUPS 32(CX)(BX*4), Y1
+	VMOVUPS 64(CX)(BX*4), Y2
+	VMOVUPS 96(CX)(BX*4), Y3
+	VMOVUPS all00000000<>+0(SB), Y4
+	VMAXPS  Y0, Y4, Y0
+	VMAXPS  Y1, Y4, Y1
+	VMAXPS  Y2, Y4, Y2
+	VMAXPS  Y3, Y4, Y3
+	VMOVUPS Y0, (AX)(BX*4)
+	VMOVUPS Y1, 32(AX)(BX*4)
+	VMOVUPS Y2, 64(AX)(BX*4)
+	VMOVUPS Y3, 96(AX)(BX*4)
+	ADDQ    $0x20, BX
+	SUBQ    $0x20, DX
+	JMP     group
+
+groupDone:
+single:
+	CMPQ    DX, $0x08
+	JL      singleDone
+	VMOVUPS (CX)(BX*4), Y0
+	VMOVUPS all00000000<>+0(SB), Y1
+	VMAXPS  Y0, Y1, Y0
+	VMOVUPS Y0, (AX)(BX*4)
+	ADDQ    $0x08, BX
+	SUBQ    $0x08, DX
+	JMP     single
+
+singleDone:
+	TESTQ      DX, DX
+	JE         done
+	LEAQ       edge<>+64(SB), SI
+	NEGQ       DX
+	VMOVUPS    (SI)(DX*4), Y0
+	VMASKMOVPS (CX)(BX*4), Y0, Y1
+	VMOVUPS    all00000000<>+0(SB), Y2
+	VMAXPS     Y1, Y2, Y1
+	VMASKMOVPS Y1, Y0, (AX)(BX*4)
+
+done:
+	VZEROUPPER
+	RET
+
+// func reluGradAVX2(dx []float32, dy []float32, y []float32)
+// Requires: AVX
+TEXT ·reluGradAVX2(SB), NOSPLIT, $0-72
+	MOVQ dx_base+0(FP), AX
+	MOVQ dy_base+24(FP), CX
+	MOVQ y_base+48(FP), DX
+	MOVQ dx_len+8(FP), BX
+	XORQ SI, SI
+
+group:
+	CMPQ    BX, $0x10
+	JL      groupDone
+	VMOVUPS (CX)(SI*4), Y0
+	VMOVUPS 32(CX)(SI*4), Y1
+	VMOVUPS (DX)(SI*4), Y2
+	VMOVUPS 32(DX)(SI*4), Y3
+	VCMPPS  $0x15, all00800000<>+0(SB), Y2, Y2
+	VANDPS  Y0, Y2, Y2
+	VCMPPS  $0x15, all00800000<>+0(SB), Y3, Y0
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y2, (AX)(SI*4)
+	VMOVUPS Y0, 32(AX)(SI*4)
+	ADDQ    $0x10, SI
+	SUBQ    $0x10, BX
+	JMP     group
+
+groupDone:
+single:
+	CMPQ    BX, $0x08
+	JL      singleDone
+	VMOVUPS (CX)(SI*4), Y0
+	VMOVUPS (DX)(SI*4), Y1
+	VCMPPS  $0x15, all00800000<>+0(SB), Y1, Y1
+	VANDPS  Y0, Y1, Y1
+	VMOVUPS Y1, (AX)(SI*4)
+	ADDQ    $0x08, SI
+	SUBQ    $0x08, BX
+	JMP     single
+
+singleDone:
+	TESTQ      BX, BX
+	JE         done
+	LEAQ       edge<>+64(SB), DI
+	NEGQ       BX
+	VMOVUPS    (DI)(BX*4), Y0
+	VMASKMOVPS (CX)(SI*4), Y0, Y1
+	VMASKMOVPS (DX)(SI*4), Y0, Y2
+	VCMPPS     $0x15, all00800000<>+0(SB), Y2, Y2
+	VANDPS     Y1, Y2, Y2
+	VMASKMOVPS Y2, Y0, (AX)(SI*4)
+
+done:
+	VZEROUPPER
+	RET
+
+DATA all00800000<>+0(SB)/8, $0x0080000000800000
+DATA all00800000<>+8(SB)/8, $0x0080000000800000
+DATA all00800000<>+16(SB)/8, $0x0080000000800000
+DATA all00800000<>+24(SB)/8, $0x0080000000800000
+DATA all00800000<>+32(SB)/8, $0x0080000000800000
+DATA all00800000<>+40(SB)/8, $0x0080000000800000
+DATA all00800000<>+48(SB)/8, $0x0080000000800000
+DATA all00800000<>+56(SB)/8, $0x0080000000800000
+GLOBL all00800000<>(SB), RODATA|NOPTR, $64
+
+// func sigmoidsAVX2(dst []float32, x []float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·sigmoidsAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	XORQ BX, BX
+
+group:
+	CMPQ        DX, $0x10
+	JL          groupDone
+	VMOVUPS     (CX)(BX*4), Y0
+	VMOVUPS     32(CX)(BX*4), Y1
+	VMULPS      allbfb8aa3b<>+0(SB), Y0, Y0
+	VMULPS      allbfb8aa3b<>+0(SB), Y1, Y1
+	VMOVUPS     allc2800000<>+0(SB), Y2
+	VMAXPS      Y0, Y2, Y0
+	VMAXPS      Y1, Y2, Y1
+	VADDPS      all4b40007f<>+0(SB), Y0, Y2
+	VADDPS      all4b40007f<>+0(SB), Y1, Y3
+	VSUBPS      all4b40007f<>+0(SB), Y2, Y4
+	VSUBPS      all4b40007f<>+0(SB), Y3, Y5
+	VSUBPS      Y4, Y0, Y4
+	VSUBPS      Y5, Y1, Y5
+	VPSLLD      $0x17, Y2, Y2
+	VPSLLD      $0x17, Y3, Y3
+	VMOVUPS     all3aaddd0a<>+0(SB), Y6
+	VMOVUPS     all3aaddd0a<>+0(SB), Y7
+	VFMADD213PS all3c1e7544<>+0(SB), Y4, Y6
+	VFMADD213PS all3c1e7544<>+0(SB), Y5, Y7
+	VFMADD213PS all3d635ba9<>+0(SB), Y4, Y6
+	VFMADD213PS all3d635ba9<>+0(SB), Y5, Y7
+	VFMADD213PS all3e75fcde<>+0(SB), Y4, Y6
+	VFMADD213PS all3e75fcde<>+0(SB), Y5, Y7
+	VFMADD213PS all3f317215<>+0(SB), Y4, Y6
+	VFMADD213PS all3f317215<>+0(SB), Y5, Y7
+	VFMADD213PS all3f800000<>+0(SB), Y4, Y6
+	VFMADD213PS all3f800000<>+0(SB), Y5, Y7
+	VFMADD213PS all3f800000<>+0(SB), Y2, Y6
+	VFMADD213PS all3f800000<>+0(SB), Y3, Y7
+	VMOVUPS     all3f800000<>+0(SB), Y2
+	VDIVPS      Y6, Y2, Y3
+	VDIVPS      Y7, Y2, Y2
+	VMOVUPS     all429eb24b<>+0(SB), Y4
+	VCMPPS      $0x15, Y0, Y4, Y0
+	VANDPS      Y3, Y0, Y0
+	VCMPPS      $0x15, Y1, Y4, Y1
+	VANDPS      Y2, Y1, Y1
+	VMOVUPS     Y0, (AX)(BX*4)
+	VMOVUPS     Y1, 32(AX)(BX*4)
+	ADDQ        $0x10, BX
+	SUBQ        $0x10, DX
+	JMP         group
+
+groupDone:
+single:
+	CMPQ        DX, $0x08
+	JL          singleDone
+	VMOVUPS     (CX)(BX*4), Y0
+	VMULPS      allbfb8aa3b<>+0(SB), Y0, Y0
+	VMOVUPS     allc2800000<>+0(SB), Y1
+	VMAXPS      Y0, Y1, Y0
+	VADDPS      all4b40007f<>+0(SB), Y0, Y1
+	VSUBPS      all4b40007f<>+0(SB), Y1, Y2
+	VSUBPS      Y2, Y0, Y2
+	VPSLLD      $0x17, Y1, Y1
+	VMOVUPS     all3aaddd0a<>+0(SB), Y3
+	VFMADD213PS all3c1e7544<>+0(SB), Y2, Y3
+	VFMADD213PS all3d635ba9<>+0(SB), Y2, Y3
+	VFMADD213PS all3e75fcde<>+0(SB), Y2, Y3
+	VFMADD213PS all3f317215<>+0(SB), Y2, Y3
+	VFMADD213PS all3f800000<>+0(SB), Y2, Y3
+	VFMADD213PS all3f800000<>+0(SB), Y1, Y3
+	VMOVUPS     all3f800000<>+0(SB), Y1
+	VDIVPS      Y3, Y1, Y1
+	VMOVUPS     all429eb24b<>+0(SB), Y2
+	VCMPPS      $0x15, Y0, Y2, Y0
+	VANDPS      Y1, Y0, Y0
+	VMOVUPS     Y0, (AX)(BX*4)
+	ADDQ        $0x08, BX
+	SUBQ        $0x08, DX
+	JMP         single
+
+singleDone:
+	TESTQ       DX, DX
+	JE          done
+	LEAQ        edge<>+64(SB), SI
+	NEGQ        DX
+	VMOVUPS     (SI)(DX*4), Y0
+	VMASKMOVPS  (CX)(BX*4), Y0, Y1
+	VMULPS      allbfb8aa3b<>+0(SB), Y1, Y1
+	VMOVUPS     allc2800000<>+0(SB), Y2
+	VMAXPS      Y1, Y2, Y1
+	VADDPS      all4b40007f<>+0(SB), Y1, Y2
+	VSUBPS      all4b40007f<>+0(SB), Y2, Y3
+	VSUBPS      Y3, Y1, Y3
+	VPSLLD      $0x17, Y2, Y2
+	VMOVUPS     all3aaddd0a<>+0(SB), Y4
+	VFMADD213PS all3c1e7544<>+0(SB), Y3, Y4
+	VFMADD213PS all3d635ba9<>+0(SB), Y3, Y4
+	VFMADD213PS all3e75fcde<>+0(SB), Y3, Y4
+	VFMADD213PS all3f317215<>+0(SB), Y3, Y4
+	VFMADD213PS all3f800000<>+0(SB), Y3, Y4
+	VFMADD213PS all3f800000<>+0(SB), Y2, Y4
+	VMOVUPS     all3f800000<>+0(SB), Y2
+	VDIVPS      Y4, Y2, Y2
+	VMOVUPS     all429eb24b<>+0(SB), Y3
+	VCMPPS      $0x15, Y1, Y3, Y1
+	VANDPS      Y2, Y1, Y1
+	VMASKMOVPS  Y1, Y0, (AX)(BX*4)
+
+done:
+	VZEROUPPER
+	RET
+
+DATA allbfb8aa3b<>+0(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA allbfb8aa3b<>+8(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA allbfb8aa3b<>+16(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA allbfb8aa3b<>+24(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA allbfb8aa3b<>+32(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA allbfb8aa3b<>+40(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA allbfb8aa3b<>+48(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA allbfb8aa3b<>+56(SB)/8, $0xbfb8aa3bbfb8aa3b
+GLOBL allbfb8aa3b<>(SB), RODATA|NOPTR, $64
+
+// func sigmoidGradAVX2(dx []float32, dy []float32, y []float32)
+// Requires: AVX, FMA3
+TEXT ·sigmoidGradAVX2(SB), NOSPLIT, $0-72
+	MOVQ dx_base+0(FP), AX
+	MOVQ dy_base+24(FP), CX
+	MOVQ y_base+48(FP), DX
+	MOVQ dx_len+8(FP), BX
+	XORQ SI, SI
+
+group:
+	CMPQ         BX, $0x10
+	JL           groupDone
+	VMOVUPS      (DX)(SI*4), Y0
+	VMOVUPS      32(DX)(SI*4), Y1
+	VMOVUPS      Y0, Y2
+	VMOVUPS      Y1, Y3
+	VFNMADD231PS Y0, Y0, Y2
+	VFNMADD231PS Y1, Y1, Y3
+	VMOVUPS      (CX)(SI*4), Y0
+	VMOVUPS      32(CX)(SI*4), Y1
+	VMULPS       Y0, Y2, Y0
+	VMULPS       Y1, Y3, Y1
+	VMOVUPS      Y0, (AX)(SI*4)
+	VMOVUPS      Y1, 32(AX)(SI*4)
+	ADDQ         $0x10, SI
+	SUBQ         $0x10, BX
+	JMP          group
+
+groupDone:
+single:
+	CMPQ         BX, $0x08
+	JL           singleDone
+	VMOVUPS      (DX)(SI*4), Y0
+	VMOVUPS      Y0, Y1
+	VFNMADD231PS Y0, Y0, Y1
+	VMOVUPS      (CX)(SI*4), Y0
+	VMULPS       Y0, Y1, Y0
+	VMOVUPS      Y0, (AX)(SI*4)
+	ADDQ         $0x08, SI
+	SUBQ         $0x08, BX
+	JMP          single
+
+singleDone:
+	TESTQ        BX, BX
+	JE           done
+	LEAQ         edge<>+64(SB), DI
+	NEGQ         BX
+	VMOVUPS      (DI)(BX*4), Y0
+	VMASKMOVPS   (DX)(SI*4), Y0, Y1
+	VMOVUPS      Y1, Y2
+	VFNMADD231PS Y1, Y1, Y2
+	VMASKMOVPS   (CX)(SI*4), Y0, Y1
+	VMULPS       Y1, Y2, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
+
+done:
+	VZEROUPPER
+	RET
+
 // func swiGLUAVX2(dst []float32, gate []float32, up []float32)
 // Requires: AVX, AVX2, FMA3
 TEXT ·swiGLUAVX2(SB), NOSPLIT, $0-72
@@ -1873,16 +2177,6 @@ singleDone:
 done:
 	VZEROUPPER
 	RET
-
-DATA allbfb8aa3b<>+0(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA allbfb8aa3b<>+8(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA allbfb8aa3b<>+16(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA allbfb8aa3b<>+24(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA allbfb8aa3b<>+32(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA allbfb8aa3b<>+40(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA allbfb8aa3b<>+48(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA allbfb8aa3b<>+56(SB)/8, $0xbfb8aa3bbfb8aa3b
-GLOBL allbfb8aa3b<>(SB), RODATA|NOPTR, $64
 
 // func swiGLUGradAVX2(dGate []float32, dUp []float32, dy []float32, gate []float32, up []float32)
 // Requires: AVX, AVX2, FMA3
@@ -7314,6 +7608,294 @@ singleDone:
 	VFMADD132PS  all3ecc422a<>+0(SB), Z2, Z0
 	VMOVUPS.Z    (CX)(SI*4), K1, Z1
 	VMULPS       Z1, Z0, Z0
+	VMOVUPS      Z0, K1, (AX)(SI*4)
+
+done:
+	VZEROUPPER
+	RET
+
+// func reluAVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·reluAVX512(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	XORQ BX, BX
+
+group:
+	CMPQ    DX, $0x40
+	JL      groupDone
+	VMOVUPS (CX)(BX*4), Z0
+	VMOVUPS 64(CX)(BX*4), Z1
+	VMOVUPS 128(CX)(BX*4), Z2
+	VMOVUPS 192(CX)(BX*4), Z3
+	VMOVUPS all00000000<>+0(SB), Z4
+	VMAXPS  Z0, Z4, Z0
+	VMAXPS  Z1, Z4, Z1
+	VMAXPS  Z2, Z4, Z2
+	VMAXPS  Z3, Z4, Z3
+	VMOVUPS Z0, (AX)(BX*4)
+	VMOVUPS Z1, 64(AX)(BX*4)
+	VMOVUPS Z2, 128(AX)(BX*4)
+	VMOVUPS Z3, 192(AX)(BX*4)
+	ADDQ    $0x40, BX
+	SUBQ    $0x40, DX
+	JMP     group
+
+groupDone:
+single:
+	CMPQ    DX, $0x10
+	JL      singleDone
+	VMOVUPS (CX)(BX*4), Z0
+	VMOVUPS all00000000<>+0(SB), Z1
+	VMAXPS  Z0, Z1, Z0
+	VMOVUPS Z0, (AX)(BX*4)
+	ADDQ    $0x10, BX
+	SUBQ    $0x10, DX
+	JMP     single
+
+singleDone:
+	TESTQ     DX, DX
+	JE        done
+	LEAQ      edge<>+64(SB), SI
+	NEGQ      DX
+	VMOVUPS   (SI)(DX*4), Z0
+	VPMOVD2M  Z0, K1
+	VMOVUPS.Z (CX)(BX*4), K1, Z0
+	VMOVUPS   all00000000<>+0(SB), Z1
+	VMAXPS    Z0, Z1, Z0
+	VMOVUPS   Z0, K1, (AX)(BX*4)
+
+done:
+	VZEROUPPER
+	RET
+
+// func reluGradAVX512(dx []float32, dy []float32, y []float32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·reluGradAVX512(SB), NOSPLIT, $0-72
+	MOVQ dx_base+0(FP), AX
+	MOVQ dy_base+24(FP), CX
+	MOVQ y_base+48(FP), DX
+	MOVQ dx_len+8(FP), BX
+	XORQ SI, SI
+
+group:
+	CMPQ      BX, $0x20
+	JL        groupDone
+	VMOVUPS   (CX)(SI*4), Z0
+	VMOVUPS   64(CX)(SI*4), Z1
+	VMOVUPS   (DX)(SI*4), Z2
+	VMOVUPS   64(DX)(SI*4), Z3
+	VCMPPS    $0x15, all00800000<>+0(SB), Z2, K1
+	VMOVUPS.Z Z0, K1, Z0
+	VCMPPS    $0x15, all00800000<>+0(SB), Z3, K1
+	VMOVUPS.Z Z1, K1, Z1
+	VMOVUPS   Z0, (AX)(SI*4)
+	VMOVUPS   Z1, 64(AX)(SI*4)
+	ADDQ      $0x20, SI
+	SUBQ      $0x20, BX
+	JMP       group
+
+groupDone:
+single:
+	CMPQ      BX, $0x10
+	JL        singleDone
+	VMOVUPS   (CX)(SI*4), Z0
+	VMOVUPS   (DX)(SI*4), Z1
+	VCMPPS    $0x15, all00800000<>+0(SB), Z1, K1
+	VMOVUPS.Z Z0, K1, Z0
+	VMOVUPS   Z0, (AX)(SI*4)
+	ADDQ      $0x10, SI
+	SUBQ      $0x10, BX
+	JMP       single
+
+singleDone:
+	TESTQ     BX, BX
+	JE        done
+	LEAQ      edge<>+64(SB), DI
+	NEGQ      BX
+	VMOVUPS   (DI)(BX*4), Z0
+	VPMOVD2M  Z0, K1
+	VMOVUPS.Z (CX)(SI*4), K1, Z0
+	VMOVUPS.Z (DX)(SI*4), K1, Z1
+	VCMPPS    $0x15, all00800000<>+0(SB), Z1, K2
+	VMOVUPS.Z Z0, K2, Z0
+	VMOVUPS   Z0, K1, (AX)(SI*4)
+
+done:
+	VZEROUPPER
+	RET
+
+// func sigmoidsAVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·sigmoidsAVX512(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	XORQ BX, BX
+
+group:
+	CMPQ        DX, $0x20
+	JL          groupDone
+	VMOVUPS     (CX)(BX*4), Z0
+	VMOVUPS     64(CX)(BX*4), Z1
+	VMULPS      allbfb8aa3b<>+0(SB), Z0, Z0
+	VMULPS      allbfb8aa3b<>+0(SB), Z1, Z1
+	VMOVUPS     allc2800000<>+0(SB), Z2
+	VMAXPS      Z0, Z2, Z0
+	VMAXPS      Z1, Z2, Z1
+	VADDPS      all4b40007f<>+0(SB), Z0, Z2
+	VADDPS      all4b40007f<>+0(SB), Z1, Z3
+	VSUBPS      all4b40007f<>+0(SB), Z2, Z4
+	VSUBPS      all4b40007f<>+0(SB), Z3, Z5
+	VSUBPS      Z4, Z0, Z4
+	VSUBPS      Z5, Z1, Z5
+	VPSLLD      $0x17, Z2, Z2
+	VPSLLD      $0x17, Z3, Z3
+	VMOVUPS     all3aaddd0a<>+0(SB), Z6
+	VMOVUPS     all3aaddd0a<>+0(SB), Z7
+	VFMADD213PS all3c1e7544<>+0(SB), Z4, Z6
+	VFMADD213PS all3c1e7544<>+0(SB), Z5, Z7
+	VFMADD213PS all3d635ba9<>+0(SB), Z4, Z6
+	VFMADD213PS all3d635ba9<>+0(SB), Z5, Z7
+	VFMADD213PS all3e75fcde<>+0(SB), Z4, Z6
+	VFMADD213PS all3e75fcde<>+0(SB), Z5, Z7
+	VFMADD213PS all3f317215<>+0(SB), Z4, Z6
+	VFMADD213PS all3f317215<>+0(SB), Z5, Z7
+	VFMADD213PS all3f800000<>+0(SB), Z4, Z6
+	VFMADD213PS all3f800000<>+0(SB), Z5, Z7
+	VFMADD213PS all3f800000<>+0(SB), Z2, Z6
+	VFMADD213PS all3f800000<>+0(SB), Z3, Z7
+	VMOVUPS     all3f800000<>+0(SB), Z2
+	VDIVPS      Z6, Z2, Z3
+	VDIVPS      Z7, Z2, Z2
+	VMOVUPS     all429eb24b<>+0(SB), Z4
+	VCMPPS      $0x15, Z0, Z4, K1
+	VMOVUPS.Z   Z3, K1, Z0
+	VCMPPS      $0x15, Z1, Z4, K1
+	VMOVUPS.Z   Z2, K1, Z1
+	VMOVUPS     Z0, (AX)(BX*4)
+	VMOVUPS     Z1, 64(AX)(BX*4)
+	ADDQ        $0x20, BX
+	SUBQ        $0x20, DX
+	JMP         group
+
+groupDone:
+single:
+	CMPQ        DX, $0x10
+	JL          singleDone
+	VMOVUPS     (CX)(BX*4), Z0
+	VMULPS      allbfb8aa3b<>+0(SB), Z0, Z0
+	VMOVUPS     allc2800000<>+0(SB), Z1
+	VMAXPS      Z0, Z1, Z0
+	VADDPS      all4b40007f<>+0(SB), Z0, Z1
+	VSUBPS      all4b40007f<>+0(SB), Z1, Z2
+	VSUBPS      Z2, Z0, Z2
+	VPSLLD      $0x17, Z1, Z1
+	VMOVUPS     all3aaddd0a<>+0(SB), Z3
+	VFMADD213PS all3c1e7544<>+0(SB), Z2, Z3
+	VFMADD213PS all3d635ba9<>+0(SB), Z2, Z3
+	VFMADD213PS all3e75fcde<>+0(SB), Z2, Z3
+	VFMADD213PS all3f317215<>+0(SB), Z2, Z3
+	VFMADD213PS all3f800000<>+0(SB), Z2, Z3
+	VFMADD213PS all3f800000<>+0(SB), Z1, Z3
+	VMOVUPS     all3f800000<>+0(SB), Z1
+	VDIVPS      Z3, Z1, Z1
+	VMOVUPS     all429eb24b<>+0(SB), Z2
+	VCMPPS      $0x15, Z0, Z2, K1
+	VMOVUPS.Z   Z1, K1, Z0
+	VMOVUPS     Z0, (AX)(BX*4)
+	ADDQ        $0x10, BX
+	SUBQ        $0x10, DX
+	JMP         single
+
+singleDone:
+	TESTQ       DX, DX
+	JE          done
+	LEAQ        edge<>+64(SB), SI
+	NEGQ        DX
+	VMOVUPS     (SI)(DX*4), Z0
+	VPMOVD2M    Z0, K1
+	VMOVUPS.Z   (CX)(BX*4), K1, Z0
+	VMULPS      allbfb8aa3b<>+0(SB), Z0, Z0
+	VMOVUPS     allc2800000<>+0(SB), Z1
+	VMAXPS      Z0, Z1, Z0
+	VADDPS      all4b40007f<>+0(SB), Z0, Z1
+	VSUBPS      all4b40007f<>+0(SB), Z1, Z2
+	VSUBPS      Z2, Z0, Z2
+	VPSLLD      $0x17, Z1, Z1
+	VMOVUPS     all3aaddd0a<>+0(SB), Z3
+	VFMADD213PS all3c1e7544<>+0(SB), Z2, Z3
+	VFMADD213PS all3d635ba9<>+0(SB), Z2, Z3
+	VFMADD213PS all3e75fcde<>+0(SB), Z2, Z3
+	VFMADD213PS all3f317215<>+0(SB), Z2, Z3
+	VFMADD213PS all3f800000<>+0(SB), Z2, Z3
+	VFMADD213PS all3f800000<>+0(SB), Z1, Z3
+	VMOVUPS     all3f800000<>+0(SB), Z1
+	VDIVPS      Z3, Z1, Z1
+	VMOVUPS     all429eb24b<>+0(SB), Z2
+	VCMPPS      $0x15, Z0, Z2, K2
+	VMOVUPS.Z   Z1, K2, Z0
+	VMOVUPS     Z0, K1, (AX)(BX*4)
+
+done:
+	VZEROUPPER
+	RET
+
+// func sigmoidGradAVX512(dx []float32, dy []float32, y []float32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·sigmoidGradAVX512(SB), NOSPLIT, $0-72
+	MOVQ dx_base+0(FP), AX
+	MOVQ dy_base+24(FP), CX
+	MOVQ y_base+48(FP), DX
+	MOVQ dx_len+8(FP), BX
+	XORQ SI, SI
+
+group:
+	CMPQ         BX, $0x20
+	JL           groupDone
+	VMOVUPS      (DX)(SI*4), Z0
+	VMOVUPS      64(DX)(SI*4), Z1
+	VMOVUPS      Z0, Z2
+	VMOVUPS      Z1, Z3
+	VFNMADD231PS Z0, Z0, Z2
+	VFNMADD231PS Z1, Z1, Z3
+	VMOVUPS      (CX)(SI*4), Z0
+	VMOVUPS      64(CX)(SI*4), Z1
+	VMULPS       Z0, Z2, Z0
+	VMULPS       Z1, Z3, Z1
+	VMOVUPS      Z0, (AX)(SI*4)
+	VMOVUPS      Z1, 64(AX)(SI*4)
+	ADDQ         $0x20, SI
+	SUBQ         $0x20, BX
+	JMP          group
+
+groupDone:
+single:
+	CMPQ         BX, $0x10
+	JL           singleDone
+	VMOVUPS      (DX)(SI*4), Z0
+	VMOVUPS      Z0, Z1
+	VFNMADD231PS Z0, Z0, Z1
+	VMOVUPS      (CX)(SI*4), Z0
+	VMULPS       Z0, Z1, Z0
+	VMOVUPS      Z0, (AX)(SI*4)
+	ADDQ         $0x10, SI
+	SUBQ         $0x10, BX
+	JMP          single
+
+singleDone:
+	TESTQ        BX, BX
+	JE           done
+	LEAQ         edge<>+64(SB), DI
+	NEGQ         BX
+	VMOVUPS      (DI)(BX*4), Z0
+	VPMOVD2M     Z0, K1
+	VMOVUPS.Z    (DX)(SI*4), K1, Z0
+	VMOVUPS      Z0, Z1
+	VFNMADD231PS Z0, Z0, Z1
+	VMOVUPS.Z    (CX)(SI*4), K1, Z0
+	VMULPS       Z0, Z1, Z0
 	VMOVUPS      Z0, K1, (AX)(SI*4)
 
 done:

@@ -44,6 +44,18 @@ func exactGELUNEON(dst, x []float32)
 func exactGELUGradNEON(dx, dy, x []float32)
 
 //go:noescape
+func reluNEON(dst, x []float32)
+
+//go:noescape
+func reluGradNEON(dx, dy, y []float32)
+
+//go:noescape
+func sigmoidsNEON(dst, x []float32)
+
+//go:noescape
+func sigmoidGradNEON(dx, dy, y []float32)
+
+//go:noescape
 func swiGLUNEON(dst, gate, up []float32)
 
 //go:noescape

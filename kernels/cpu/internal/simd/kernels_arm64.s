@@ -1653,6 +1653,410 @@ elementDone:
 	ADD $1, R4
 	RET
 
+TEXT ·reluNEON(SB), NOSPLIT, $0-48
+	MOVD dst_base+0(FP), R1
+	MOVD x_base+24(FP), R2
+	MOVD $0x00000000, R0
+	VDUP R0, V0.S4
+	MOVD dst_len+8(FP), R3
+	SUBS $16, R3
+	BLT groupDone
+
+group:
+	FLDPQ 0(R2), (F1, F2)
+	FLDPQ 32(R2), (F3, F4)
+	WORD $0x4e21f401 // fmax v1.4s, v0.4s, v1.4s
+	WORD $0x4e22f402 // fmax v2.4s, v0.4s, v2.4s
+	WORD $0x4e23f403 // fmax v3.4s, v0.4s, v3.4s
+	WORD $0x4e24f404 // fmax v4.4s, v0.4s, v4.4s
+	FSTPQ (F1, F2), 0(R1)
+	FSTPQ (F3, F4), 32(R1)
+	ADD $64, R1
+	ADD $64, R2
+	SUBS $16, R3
+	BGE group
+
+groupDone:
+	ADD $16, R3
+	SUBS $4, R3
+	BLT singleDone
+
+single:
+	FMOVQ 0(R2), F1
+	WORD $0x4e21f401 // fmax v1.4s, v0.4s, v1.4s
+	FMOVQ F1, 0(R1)
+	ADD $16, R1
+	ADD $16, R2
+	SUBS $4, R3
+	BGE single
+
+singleDone:
+	ADD $4, R3
+	SUBS $1, R3
+	BLT elementDone
+
+element:
+	FMOVS 0(R2), F1
+	WORD $0x4e21f401 // fmax v1.4s, v0.4s, v1.4s
+	FMOVS F1, 0(R1)
+	ADD $4, R1
+	ADD $4, R2
+	SUBS $1, R3
+	BGE element
+
+elementDone:
+	ADD $1, R3
+	RET
+
+TEXT ·reluGradNEON(SB), NOSPLIT, $0-72
+	MOVD dx_base+0(FP), R1
+	MOVD dy_base+24(FP), R2
+	MOVD y_base+48(FP), R3
+	MOVD $0x00800000, R0
+	VDUP R0, V0.S4
+	MOVD dx_len+8(FP), R4
+	SUBS $16, R4
+	BLT groupDone
+
+group:
+	FLDPQ 0(R2), (F1, F2)
+	FLDPQ 32(R2), (F3, F4)
+	FLDPQ 0(R3), (F5, F6)
+	FLDPQ 32(R3), (F7, F8)
+	WORD $0x6ea5e405 // fcmgt v5.4s, v0.4s, v5.4s
+	WORD $0x6ea6e406 // fcmgt v6.4s, v0.4s, v6.4s
+	WORD $0x6ea7e407 // fcmgt v7.4s, v0.4s, v7.4s
+	WORD $0x6ea8e408 // fcmgt v8.4s, v0.4s, v8.4s
+	WORD $0x4e651c21 // bic v1.16b, v1.16b, v5.16b
+	WORD $0x4e661c42 // bic v2.16b, v2.16b, v6.16b
+	WORD $0x4e671c63 // bic v3.16b, v3.16b, v7.16b
+	WORD $0x4e681c84 // bic v4.16b, v4.16b, v8.16b
+	FSTPQ (F1, F2), 0(R1)
+	FSTPQ (F3, F4), 32(R1)
+	ADD $64, R1
+	ADD $64, R2
+	ADD $64, R3
+	SUBS $16, R4
+	BGE group
+
+groupDone:
+	ADD $16, R4
+	SUBS $4, R4
+	BLT singleDone
+
+single:
+	FMOVQ 0(R2), F1
+	FMOVQ 0(R3), F5
+	WORD $0x6ea5e405 // fcmgt v5.4s, v0.4s, v5.4s
+	WORD $0x4e651c21 // bic v1.16b, v1.16b, v5.16b
+	FMOVQ F1, 0(R1)
+	ADD $16, R1
+	ADD $16, R2
+	ADD $16, R3
+	SUBS $4, R4
+	BGE single
+
+singleDone:
+	ADD $4, R4
+	SUBS $1, R4
+	BLT elementDone
+
+element:
+	FMOVS 0(R2), F1
+	FMOVS 0(R3), F5
+	WORD $0x6ea5e405 // fcmgt v5.4s, v0.4s, v5.4s
+	WORD $0x4e651c21 // bic v1.16b, v1.16b, v5.16b
+	FMOVS F1, 0(R1)
+	ADD $4, R1
+	ADD $4, R2
+	ADD $4, R3
+	SUBS $1, R4
+	BGE element
+
+elementDone:
+	ADD $1, R4
+	RET
+
+TEXT ·sigmoidsNEON(SB), NOSPLIT, $0-48
+	MOVD dst_base+0(FP), R1
+	MOVD x_base+24(FP), R2
+	MOVD $0x80000000, R0
+	VDUP R0, V0.S4
+	MOVD $0x4b40007f, R0
+	VDUP R0, V1.S4
+	MOVD $0x3fb8aa3b, R0
+	VDUP R0, V2.S4
+	MOVD $0x3f318000, R0
+	VDUP R0, V3.S4
+	MOVD $0xb95e8083, R0
+	VDUP R0, V4.S4
+	MOVD $0x3ab60b61, R0
+	VDUP R0, V5.S4
+	MOVD $0x3c088889, R0
+	VDUP R0, V6.S4
+	MOVD $0x3d2aaaab, R0
+	VDUP R0, V7.S4
+	MOVD $0x3e2aaaab, R0
+	VDUP R0, V8.S4
+	MOVD $0x3f000000, R0
+	VDUP R0, V9.S4
+	MOVD $0x3f800000, R0
+	VDUP R0, V10.S4
+	MOVD $0xc25c0000, R0
+	VDUP R0, V11.S4
+	MOVD $0x00000000, R0
+	VDUP R0, V12.S4
+	MOVD dst_len+8(FP), R3
+	SUBS $12, R3
+	BLT groupDone
+
+group:
+	FLDPQ 0(R2), (F13, F14)
+	FMOVQ 32(R2), F15
+	VORR V0.B16, V13.B16, V16.B16
+	VORR V0.B16, V14.B16, V17.B16
+	VORR V0.B16, V15.B16, V18.B16
+	VMOV V1.B16, V19.B16
+	VFMLA V2.S4, V16.S4, V19.S4
+	VMOV V1.B16, V20.B16
+	VFMLA V2.S4, V17.S4, V20.S4
+	VMOV V1.B16, V21.B16
+	VFMLA V2.S4, V18.S4, V21.S4
+	WORD $0x4ea1d676 // fsub v22.4s, v19.4s, v1.4s
+	WORD $0x4ea1d697 // fsub v23.4s, v20.4s, v1.4s
+	WORD $0x4ea1d6b8 // fsub v24.4s, v21.4s, v1.4s
+	VMOV V16.B16, V25.B16
+	VFMLS V3.S4, V22.S4, V25.S4
+	VMOV V17.B16, V26.B16
+	VFMLS V3.S4, V23.S4, V26.S4
+	VMOV V18.B16, V27.B16
+	VFMLS V3.S4, V24.S4, V27.S4
+	VFMLS V4.S4, V22.S4, V25.S4
+	VFMLS V4.S4, V23.S4, V26.S4
+	VFMLS V4.S4, V24.S4, V27.S4
+	VMOV V6.B16, V22.B16
+	VFMLA V25.S4, V5.S4, V22.S4
+	VMOV V6.B16, V23.B16
+	VFMLA V26.S4, V5.S4, V23.S4
+	VMOV V6.B16, V24.B16
+	VFMLA V27.S4, V5.S4, V24.S4
+	VMOV V7.B16, V28.B16
+	VFMLA V25.S4, V22.S4, V28.S4
+	VMOV V7.B16, V29.B16
+	VFMLA V26.S4, V23.S4, V29.S4
+	VMOV V7.B16, V30.B16
+	VFMLA V27.S4, V24.S4, V30.S4
+	VMOV V8.B16, V22.B16
+	VFMLA V25.S4, V28.S4, V22.S4
+	VMOV V8.B16, V23.B16
+	VFMLA V26.S4, V29.S4, V23.S4
+	VMOV V8.B16, V24.B16
+	VFMLA V27.S4, V30.S4, V24.S4
+	VMOV V9.B16, V28.B16
+	VFMLA V25.S4, V22.S4, V28.S4
+	VMOV V9.B16, V29.B16
+	VFMLA V26.S4, V23.S4, V29.S4
+	VMOV V9.B16, V30.B16
+	VFMLA V27.S4, V24.S4, V30.S4
+	VMOV V10.B16, V22.B16
+	VFMLA V25.S4, V28.S4, V22.S4
+	VMOV V10.B16, V23.B16
+	VFMLA V26.S4, V29.S4, V23.S4
+	VMOV V10.B16, V24.B16
+	VFMLA V27.S4, V30.S4, V24.S4
+	VMOV V10.B16, V28.B16
+	VFMLA V25.S4, V22.S4, V28.S4
+	VMOV V10.B16, V29.B16
+	VFMLA V26.S4, V23.S4, V29.S4
+	VMOV V10.B16, V30.B16
+	VFMLA V27.S4, V24.S4, V30.S4
+	VSHL $23, V19.S4, V19.S4
+	VSHL $23, V20.S4, V20.S4
+	VSHL $23, V21.S4, V21.S4
+	WORD $0x6e33df93 // fmul v19.4s, v28.4s, v19.4s
+	WORD $0x6e34dfb4 // fmul v20.4s, v29.4s, v20.4s
+	WORD $0x6e35dfd5 // fmul v21.4s, v30.4s, v21.4s
+	WORD $0x6eb0e570 // fcmgt v16.4s, v11.4s, v16.4s
+	WORD $0x6eb1e571 // fcmgt v17.4s, v11.4s, v17.4s
+	WORD $0x6eb2e572 // fcmgt v18.4s, v11.4s, v18.4s
+	WORD $0x4e701e70 // bic v16.16b, v19.16b, v16.16b
+	WORD $0x4e711e91 // bic v17.16b, v20.16b, v17.16b
+	WORD $0x4e721eb2 // bic v18.16b, v21.16b, v18.16b
+	WORD $0x6eade58d // fcmgt v13.4s, v12.4s, v13.4s
+	WORD $0x6eaee58e // fcmgt v14.4s, v12.4s, v14.4s
+	WORD $0x6eafe58f // fcmgt v15.4s, v12.4s, v15.4s
+	WORD $0x4e6d1d4d // bic v13.16b, v10.16b, v13.16b
+	WORD $0x4e6e1d4e // bic v14.16b, v10.16b, v14.16b
+	WORD $0x4e6f1d4f // bic v15.16b, v10.16b, v15.16b
+	WORD $0x4e30f5ad // fmax v13.4s, v13.4s, v16.4s
+	WORD $0x4e31f5ce // fmax v14.4s, v14.4s, v17.4s
+	WORD $0x4e32f5ef // fmax v15.4s, v15.4s, v18.4s
+	WORD $0x4e2ad610 // fadd v16.4s, v16.4s, v10.4s
+	WORD $0x4e2ad631 // fadd v17.4s, v17.4s, v10.4s
+	WORD $0x4e2ad652 // fadd v18.4s, v18.4s, v10.4s
+	WORD $0x6e30fdad // fdiv v13.4s, v13.4s, v16.4s
+	WORD $0x6e31fdce // fdiv v14.4s, v14.4s, v17.4s
+	WORD $0x6e32fdef // fdiv v15.4s, v15.4s, v18.4s
+	FSTPQ (F13, F14), 0(R1)
+	FMOVQ F15, 32(R1)
+	ADD $48, R1
+	ADD $48, R2
+	SUBS $12, R3
+	BGE group
+
+groupDone:
+	ADD $12, R3
+	SUBS $4, R3
+	BLT singleDone
+
+single:
+	FMOVQ 0(R2), F13
+	VORR V0.B16, V13.B16, V16.B16
+	VMOV V1.B16, V19.B16
+	VFMLA V2.S4, V16.S4, V19.S4
+	WORD $0x4ea1d676 // fsub v22.4s, v19.4s, v1.4s
+	VMOV V16.B16, V25.B16
+	VFMLS V3.S4, V22.S4, V25.S4
+	VFMLS V4.S4, V22.S4, V25.S4
+	VMOV V6.B16, V22.B16
+	VFMLA V25.S4, V5.S4, V22.S4
+	VMOV V7.B16, V28.B16
+	VFMLA V25.S4, V22.S4, V28.S4
+	VMOV V8.B16, V22.B16
+	VFMLA V25.S4, V28.S4, V22.S4
+	VMOV V9.B16, V28.B16
+	VFMLA V25.S4, V22.S4, V28.S4
+	VMOV V10.B16, V22.B16
+	VFMLA V25.S4, V28.S4, V22.S4
+	VMOV V10.B16, V28.B16
+	VFMLA V25.S4, V22.S4, V28.S4
+	VSHL $23, V19.S4, V19.S4
+	WORD $0x6e33df93 // fmul v19.4s, v28.4s, v19.4s
+	WORD $0x6eb0e570 // fcmgt v16.4s, v11.4s, v16.4s
+	WORD $0x4e701e70 // bic v16.16b, v19.16b, v16.16b
+	WORD $0x6eade58d // fcmgt v13.4s, v12.4s, v13.4s
+	WORD $0x4e6d1d4d // bic v13.16b, v10.16b, v13.16b
+	WORD $0x4e30f5ad // fmax v13.4s, v13.4s, v16.4s
+	WORD $0x4e2ad610 // fadd v16.4s, v16.4s, v10.4s
+	WORD $0x6e30fdad // fdiv v13.4s, v13.4s, v16.4s
+	FMOVQ F13, 0(R1)
+	ADD $16, R1
+	ADD $16, R2
+	SUBS $4, R3
+	BGE single
+
+singleDone:
+	ADD $4, R3
+	SUBS $1, R3
+	BLT elementDone
+
+element:
+	FMOVS 0(R2), F13
+	VORR V0.B16, V13.B16, V16.B16
+	VMOV V1.B16, V19.B16
+	VFMLA V2.S4, V16.S4, V19.S4
+	WORD $0x4ea1d676 // fsub v22.4s, v19.4s, v1.4s
+	VMOV V16.B16, V25.B16
+	VFMLS V3.S4, V22.S4, V25.S4
+	VFMLS V4.S4, V22.S4, V25.S4
+	VMOV V6.B16, V22.B16
+	VFMLA V25.S4, V5.S4, V22.S4
+	VMOV V7.B16, V28.B16
+	VFMLA V25.S4, V22.S4, V28.S4
+	VMOV V8.B16, V22.B16
+	VFMLA V25.S4, V28.S4, V22.S4
+	VMOV V9.B16, V28.B16
+	VFMLA V25.S4, V22.S4, V28.S4
+	VMOV V10.B16, V22.B16
+	VFMLA V25.S4, V28.S4, V22.S4
+	VMOV V10.B16, V28.B16
+	VFMLA V25.S4, V22.S4, V28.S4
+	VSHL $23, V19.S4, V19.S4
+	WORD $0x6e33df93 // fmul v19.4s, v28.4s, v19.4s
+	WORD $0x6eb0e570 // fcmgt v16.4s, v11.4s, v16.4s
+	WORD $0x4e701e70 // bic v16.16b, v19.16b, v16.16b
+	WORD $0x6eade58d // fcmgt v13.4s, v12.4s, v13.4s
+	WORD $0x4e6d1d4d // bic v13.16b, v10.16b, v13.16b
+	WORD $0x4e30f5ad // fmax v13.4s, v13.4s, v16.4s
+	WORD $0x4e2ad610 // fadd v16.4s, v16.4s, v10.4s
+	WORD $0x6e30fdad // fdiv v13.4s, v13.4s, v16.4s
+	FMOVS F13, 0(R1)
+	ADD $4, R1
+	ADD $4, R2
+	SUBS $1, R3
+	BGE element
+
+elementDone:
+	ADD $1, R3
+	RET
+
+TEXT ·sigmoidGradNEON(SB), NOSPLIT, $0-72
+	MOVD dx_base+0(FP), R1
+	MOVD dy_base+24(FP), R2
+	MOVD y_base+48(FP), R3
+	MOVD dx_len+8(FP), R4
+	SUBS $16, R4
+	BLT groupDone
+
+group:
+	FLDPQ 0(R3), (F0, F1)
+	FLDPQ 32(R3), (F2, F3)
+	VFMLS V0.S4, V0.S4, V0.S4
+	VFMLS V1.S4, V1.S4, V1.S4
+	VFMLS V2.S4, V2.S4, V2.S4
+	VFMLS V3.S4, V3.S4, V3.S4
+	FLDPQ 0(R2), (F4, F5)
+	FLDPQ 32(R2), (F6, F7)
+	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
+	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
+	WORD $0x6e26dc42 // fmul v2.4s, v2.4s, v6.4s
+	WORD $0x6e27dc63 // fmul v3.4s, v3.4s, v7.4s
+	FSTPQ (F0, F1), 0(R1)
+	FSTPQ (F2, F3), 32(R1)
+	ADD $64, R1
+	ADD $64, R2
+	ADD $64, R3
+	SUBS $16, R4
+	BGE group
+
+groupDone:
+	ADD $16, R4
+	SUBS $4, R4
+	BLT singleDone
+
+single:
+	FMOVQ 0(R3), F0
+	VFMLS V0.S4, V0.S4, V0.S4
+	FMOVQ 0(R2), F4
+	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
+	FMOVQ F0, 0(R1)
+	ADD $16, R1
+	ADD $16, R2
+	ADD $16, R3
+	SUBS $4, R4
+	BGE single
+
+singleDone:
+	ADD $4, R4
+	SUBS $1, R4
+	BLT elementDone
+
+element:
+	FMOVS 0(R3), F0
+	VFMLS V0.S4, V0.S4, V0.S4
+	FMOVS 0(R2), F4
+	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
+	FMOVS F0, 0(R1)
+	ADD $4, R1
+	ADD $4, R2
+	ADD $4, R3
+	SUBS $1, R4
+	BGE element
+
+elementDone:
+	ADD $1, R4
+	RET
+
 TEXT ·swiGLUNEON(SB), NOSPLIT, $0-72
 	MOVD dst_base+0(FP), R1
 	MOVD gate_base+24(FP), R2

@@ -55,6 +55,9 @@ type Vector struct {
 	// GELU is the tanh form and ExactGELU the one by the error function.
 	GELU, ExactGELU         func(dst, x []float32)
 	GELUGrad, ExactGELUGrad func(dx, dy, x []float32)
+	// The gradients of these take their result y.
+	ReLU, Sigmoid         func(dst, x []float32)
+	ReLUGrad, SigmoidGrad func(dx, dy, y []float32)
 	// SwiGLU sets dst = silu(gate)·up.
 	SwiGLU     func(dst, gate, up []float32)
 	SwiGLUGrad func(dGate, dUp, dy, gate, up []float32)
@@ -86,6 +89,7 @@ const (
 	// ExpFloor is the least exponent that Exp does not flush.
 	ExpFloor    = -55
 	momentFloor = 1e-35
+	leastNormal = 0x1p-126
 )
 
 // Available lists the sets that this machine and build can run, fastest first.

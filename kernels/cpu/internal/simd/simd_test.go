@@ -106,6 +106,10 @@ var vectorUses = map[string]func(s *Set, o *operands, n int){
 	"ExactGELU":     func(s *Set, o *operands, n int) { s.ExactGELU(o.floats(n), o.wide(n)) },
 	"GELUGrad":      func(s *Set, o *operands, n int) { s.GELUGrad(o.floats(n), o.floats(n), o.wide(n)) },
 	"ExactGELUGrad": func(s *Set, o *operands, n int) { s.ExactGELUGrad(o.floats(n), o.floats(n), o.wide(n)) },
+	"ReLU":          func(s *Set, o *operands, n int) { s.ReLU(o.floats(n), o.wide(n)) },
+	"Sigmoid":       func(s *Set, o *operands, n int) { s.Sigmoid(o.floats(n), o.wide(n)) },
+	"ReLUGrad":      func(s *Set, o *operands, n int) { s.ReLUGrad(o.floats(n), o.floats(n), o.floats(n)) },
+	"SigmoidGrad":   func(s *Set, o *operands, n int) { s.SigmoidGrad(o.floats(n), o.floats(n), o.floats(n)) },
 	"SwiGLU":        func(s *Set, o *operands, n int) { s.SwiGLU(o.floats(n), o.wide(n), o.floats(n)) },
 	"SwiGLUGrad": func(s *Set, o *operands, n int) {
 		s.SwiGLUGrad(o.floats(n), o.floats(n), o.floats(n), o.wide(n), o.floats(n))
@@ -275,6 +279,8 @@ func TestNaNSurvives(t *testing.T) {
 			"ExactGELU":     s.ExactGELU,
 			"GELUGrad":      func(dst, x []float32) { s.GELUGrad(dst, ones, x) },
 			"ExactGELUGrad": func(dst, x []float32) { s.ExactGELUGrad(dst, ones, x) },
+			"ReLU":          s.ReLU,
+			"Sigmoid":       s.Sigmoid,
 			"SwiGLU":        func(dst, x []float32) { s.SwiGLU(dst, x, ones) },
 			"Dropout":       func(dst, x []float32) { s.Dropout(dst, x, 1, 1<<23, 2) },
 			"AdamW": func(dst, x []float32) {

@@ -22,6 +22,10 @@ func avx2Set() *Set {
 	s.GELUGrad = geluGradAVX2
 	s.ExactGELU = exactGELUAVX2
 	s.ExactGELUGrad = exactGELUGradAVX2
+	s.ReLU = reluAVX2
+	s.ReLUGrad = reluGradAVX2
+	s.Sigmoid = sigmoidsAVX2
+	s.SigmoidGrad = sigmoidGradAVX2
 	s.SwiGLU = swiGLUAVX2
 	s.SwiGLUGrad = swiGLUGradAVX2
 	s.Normalize = normalizeAVX2
@@ -80,6 +84,10 @@ func avx512Set() *Set {
 	s.GELUGrad = geluGradAVX512
 	s.ExactGELU = exactGELUAVX512
 	s.ExactGELUGrad = exactGELUGradAVX512
+	s.ReLU = reluAVX512
+	s.ReLUGrad = reluGradAVX512
+	s.Sigmoid = sigmoidsAVX512
+	s.SigmoidGrad = sigmoidGradAVX512
 	s.SwiGLU = swiGLUAVX512
 	s.SwiGLUGrad = swiGLUGradAVX512
 	s.Normalize = normalizeAVX512

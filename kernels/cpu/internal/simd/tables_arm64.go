@@ -22,6 +22,10 @@ func neonSet() *Set {
 	s.GELUGrad = geluGradNEON
 	s.ExactGELU = exactGELUNEON
 	s.ExactGELUGrad = exactGELUGradNEON
+	s.ReLU = reluNEON
+	s.ReLUGrad = reluGradNEON
+	s.Sigmoid = sigmoidsNEON
+	s.SigmoidGrad = sigmoidGradNEON
 	s.SwiGLU = swiGLUNEON
 	s.SwiGLUGrad = swiGLUGradNEON
 	s.Normalize = normalizeNEON

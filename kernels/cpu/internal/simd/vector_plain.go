@@ -11,6 +11,7 @@ func plainSet(tileRows, tileCols int) *Set {
 		Add: add, Scale: scale, Sum: sum, Dot: dot, SquaredDistance: squaredDistance, Max: largest,
 		Exp: exp, SoftmaxGrad: softmaxGrad,
 		GELU: gelu, GELUGrad: geluGrad, ExactGELU: exactGELU, ExactGELUGrad: exactGELUGrad,
+		ReLU: relu, ReLUGrad: reluGrad, Sigmoid: sigmoids, SigmoidGrad: sigmoidGrad,
 		SwiGLU: swiGLU, SwiGLUGrad: swiGLUGrad,
 		Normalize: normalize, NormGradSums: normGradSums, NormGrad: normGrad,
 		Rotate: rotate, Dropout: dropout, AdamW: adamW,
@@ -132,6 +133,32 @@ func exactGELU(dst, x []float32) {
 func exactGELUGrad(dx, dy, x []float32) {
 	for i, v := range x[:len(dx)] {
 		dx[i] = dy[i] * (normalCDF(v) + v*flushedExp(-v*v/2)/(math.Sqrt2*math.SqrtPi))
+	}
+}
+
+func relu(dst, x []float32) {
+	for i := range dst {
+		dst[i] = max(x[i], 0)
+	}
+}
+
+func reluGrad(dx, dy, y []float32) {
+	for i := range dx {
+		if dx[i] = dy[i]; y[i] < leastNormal {
+			dx[i] = 0
+		}
+	}
+}
+
+func sigmoids(dst, x []float32) {
+	for i := range dst {
+		dst[i] = sigmoid(x[i])
+	}
+}
+
+func sigmoidGrad(dx, dy, y []float32) {
+	for i := range dx {
+		dx[i] = dy[i] * y[i] * (1 - y[i])
 	}
 }
 

@@ -84,6 +84,22 @@ func (s set) activations() {
 		k.Store(dx, k.mul(derivative, k.Load(dy)))
 	})
 
+	k = s.elementwise("ReLU", "relu", "(dst, x []float32)", 4)
+	dst, x = k.Slice("dst"), k.Slice("x")
+	k.Run(func() { k.Store(dst, k.Apply(Max, k.number(0), k.Load(x))) })
+
+	k = s.elementwise("ReLUGrad", "reluGrad", "(dx, dy, y []float32)", 2)
+	dx, dy, y := k.Slice("dx"), k.Slice("dy"), k.Slice("y")
+	k.Run(func() { k.Store(dx, k.ZeroBelow(k.Load(dy), k.Load(y), k.number(leastNormal))) })
+
+	k = s.elementwise("Sigmoid", "sigmoids", "(dst, x []float32)", 2)
+	dst, x = k.Slice("dst"), k.Slice("x")
+	k.Run(func() { k.Store(dst, k.sigmoid(k.Load(x))) })
+
+	k = s.elementwise("SigmoidGrad", "sigmoidGrad", "(dx, dy, y []float32)", 2)
+	dx, dy, y = k.Slice("dx"), k.Slice("dy"), k.Slice("y")
+	k.Run(func() { k.Store(dx, k.mul(k.sigmoidGrad(k.Load(y)), k.Load(dy))) })
+
 	k = s.elementwise("SwiGLU", "swiGLU", "(dst, gate, up []float32)", 2)
 	dst, gate, up := k.Slice("dst"), k.Slice("gate"), k.Slice("up")
 	k.Run(func() { k.Store(dst, k.mul(k.silu(k.Load(gate)), k.Load(up))) })

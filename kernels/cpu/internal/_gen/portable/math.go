@@ -6,6 +6,7 @@ import "math"
 const (
 	expFloor    = -55
 	momentFloor = 1e-35
+	leastNormal = 0x1p-126
 	geluLinear  = 2 * math.Sqrt2 / math.SqrtPi
 	geluCubic   = geluLinear * 0.044715
 )

@@ -1,0 +1,75 @@
+package model
+
+import (
+	"maps"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/minigpt-go/minigpt/model/nn"
+)
+
+type bigramSettings struct {
+	Scale float64 `json:"scale"`
+	Note  string  `json:"note"`
+	Count int     `json:"count"`
+}
+
+func defineBigram[S any](p *nn.Params, _ Config, settings S) (nn.Forward, error) {
+	embedding, head := p.Embedding("tokens"), p.Head("head")
+	if s, ok := any(settings).(bigramSettings); ok {
+		embedding.Scale = float32(s.Scale)
+	}
+	return func(tokens nn.Tokens) nn.Logits { return head.Apply(embedding.Apply(tokens)) }, nil
+}
+
+func registerBigram(t *testing.T) {
+	check(t, Register("bigram", bigramSettings{Scale: 2, Count: 3}, defineBigram))
+	t.Cleanup(func() { registry.families = nil })
+}
+
+func TestRegisterRefusals(t *testing.T) {
+	registerBigram(t)
+	for _, name := range []Architecture{"bigram", Llama, "qwen2", "gemma3_text"} {
+		wantError(t, Register(name, struct{}{}, defineBigram), "already", string(name))
+	}
+	wantError(t, Register("Capital", struct{}{}, defineBigram), "small letters")
+	wantError(t, Register[struct{}]("absent", struct{}{}, nil), "needs a function")
+	wantError(t, Register("number", 3, defineBigram), "must be a struct")
+	wantError(t, Register("untagged", struct{ A int }{}, defineBigram), "A must", "json tag")
+	wantError(t, Register("shadowing", struct {
+		A int `json:"hidden_size"`
+	}{}, defineBigram), "does not use already")
+	wantError(t, Register("listed", struct {
+		A []int `json:"a"`
+	}{}, defineBigram), "not []int")
+}
+
+func TestRegisteredSettingsAreSavedAndChecked(t *testing.T) {
+	registerBigram(t)
+	c, dir := tinyLlama, t.TempDir()
+	c.Settings = map[string]any{"scale": 5, "note": "Hi"}
+	wantError(t, c.Validate(), "has no Settings")
+	c.Architecture = "bigram"
+	m := newModel(t, c, 1)
+	check(t, m.Save(dir))
+	opened := open(t, dir, Options{})
+	if got := opened.Config().Settings; !maps.Equal(got, map[string]any{"scale": 5.0, "note": "Hi", "count": 3}) {
+		t.Errorf("the settings became %v", got)
+	}
+	want := logitsOf(t, m, someTokens, nil)
+	wantClose(t, "logits", logitsOf(t, opened, someTokens, nil), want, 0)
+	editKeys(t, filepath.Join(dir, configFile), `{"scale": null}`)
+	if slices.Equal(logitsOf(t, open(t, dir, Options{}), someTokens, nil), want) {
+		t.Error("the default scale changes nothing")
+	}
+
+	c.Settings = map[string]any{"scael": 1}
+	wantError(t, c.Validate(), "scael")
+	editKeys(t, filepath.Join(dir, configFile), `{"count": 1.5}`)
+	_, err := Open(dir, Options{})
+	wantError(t, err, "count must be of the type int")
+	registry.families = nil
+	_, err = Open(dir, Options{})
+	wantError(t, err, `"bigram"`, "registers this name")
+}

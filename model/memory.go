@@ -8,9 +8,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/minigpt-go/minigpt/internal/base/hostmemory"
+	"github.com/minigpt-go/minigpt/internal/base/hugepage"
 	"github.com/minigpt-go/minigpt/internal/base/human"
 	"github.com/minigpt-go/minigpt/internal/compute/graph"
-	"github.com/minigpt-go/minigpt/model/internal/hugepage"
 )
 
 // chunkElements is how much of a parameter one goroutine fills at a time.

@@ -5,15 +5,17 @@ import (
 
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/kernels/cpu/internal/gemm"
+	"github.com/minigpt-go/minigpt/kernels/cpu/internal/simd"
 )
 
 const (
-	// keyBlock is how many positions are scored at once. The softmax is carried
-	// from block to block, so the memory needed does not grow with the context.
-	keyBlock         = blockPages * backend.PageTokens
-	blockPages       = 8
-	keyBlockStride   = keyBlock + 16
-	minParallelStore = 16 // rows
+	// keyBlock is how many positions are scored at once. Each block has a softmax of its own, and they
+	// are merged in order, so threads may share a sequence's blocks without changing a bit.
+	keyBlock       = blockPages * backend.PageTokens
+	blockPages     = 8
+	keyBlockStride = keyBlock + 16
+	// sharedFloats is the room for the unmerged results of blocks that threads share.
+	sharedFloats = 1 << 20
 )
 
 // cachedAttention takes the query heads that share a key head through the cache together.
@@ -25,11 +27,30 @@ type cachedAttention struct {
 	group, paddedDim int
 	spanRows         int
 	spans            []span
+	// storesFirst says that some spans read what others store, if only as padding. Otherwise each stores as it attends.
+	storesFirst bool
+	// These are the most blocks and queries of any span.
+	blocks, queries int
 }
 
 // span is consecutive rows of one segment.
 type span struct {
 	segment, row, rows, position int
+}
+
+// mixture is what some keys give each query: Σ weight·value and Σ weight, where a weight is exp(score-largest).
+type mixture struct {
+	values        gemm.Matrix
+	largest, sums []float32
+}
+
+func (a *cachedAttention) mixtureFloats(queries int) int {
+	return queries*a.paddedDim + roundUp(2*queries, 16)
+}
+
+func (a *cachedAttention) mixtureAt(memory scratch, index, queries int) mixture {
+	memory = memory[index*a.mixtureFloats(queries):]
+	return mixture{memory.matrix(queries, a.paddedDim), memory.take(queries), memory.take(queries)}
 }
 
 func (e *executable) cachedAttention(s *backend.Step) func() {
@@ -39,18 +60,21 @@ func (e *executable) cachedAttention(s *backend.Step) func() {
 		group: group, paddedDim: roundUp(s.HeadDim, e.set.TileCols), spanRows: max(1, queryBlock/group),
 		spans: make([]span, 0, s.In[0].Rows),
 	}
-	e.reservePrivate(a.spanRows * group * (2*a.paddedDim + keyBlockStride + 2))
-	store, attend := a.store, a.attend
+	e.reservePrivate(a.spanRows*group*(a.paddedDim+keyBlockStride) + 2*a.mixtureFloats(a.spanRows*group))
+	e.reserveShared(sharedFloats)
+	store, attend, attendBlock, mergeBlocks := a.storeSpan, a.attend, a.attendBlock, a.mergeBlocks
 	return func() {
 		a.divide()
-		if e.rows >= minParallelStore {
-			e.pool.Run(a.KVHeads, store)
-		} else {
-			for kvHead := range a.KVHeads {
-				store(0, kvHead)
-			}
+		tasks, threads := len(a.spans)*a.KVHeads, e.pool.Size()
+		if a.storesFirst = len(a.spans) > len(e.call.Segments) || a.paddedDim > a.HeadDim; a.storesFirst {
+			e.pool.Run(tasks, store)
 		}
-		e.pool.Run(len(a.spans)*a.KVHeads, attend)
+		if a.blocks > 1 && tasks < 4*threads && threads > 1 && tasks*a.blocks*a.mixtureFloats(a.queries) <= sharedFloats {
+			e.pool.Run(tasks*a.blocks, attendBlock)
+			e.pool.Run(tasks, mergeBlocks)
+		} else {
+			e.pool.Run(tasks, attend)
+		}
 	}
 }
 
@@ -63,6 +87,16 @@ func (a *cachedAttention) divide() {
 		}
 		row += segment.Rows
 	}
+	a.blocks, a.queries = 0, 0
+	for _, s := range a.spans {
+		first, end := a.blocksOf(s)
+		a.blocks, a.queries = max(a.blocks, end-first), max(a.queries, s.rows*a.group)
+	}
+}
+
+// blocksOf is the range of blocks that a span sees.
+func (a *cachedAttention) blocksOf(s span) (first, end int) {
+	return a.FirstKey(s.position) / keyBlock, ceilDiv(s.position+s.rows, keyBlock)
 }
 
 func (a *cachedAttention) page(s span, position, kvHead int) (keys, values []float32) {
@@ -71,63 +105,144 @@ func (a *cachedAttention) page(s span, position, kvHead int) (keys, values []flo
 	return backend.ByWindow(a.Window, a.pages, a.windowPages).head(page, a.Layer, kvHead)
 }
 
-func (a *cachedAttention) store(_, kvHead int) {
-	for _, s := range a.spans {
-		for i := range s.rows {
-			keys, values := a.page(s, s.position+i, kvHead)
-			row, slot := a.qkv.row(s.row+i), (s.position+i)%backend.PageTokens
-			for d, v := range row[(a.Heads+kvHead)*a.HeadDim:][:a.HeadDim] {
-				keys[d*backend.PageTokens+slot] = v
-			}
-			copy(values[slot*a.HeadDim:], row[(a.Heads+a.KVHeads+kvHead)*a.HeadDim:][:a.HeadDim])
+func (a *cachedAttention) task(index int) (s span, kvHead int) {
+	return a.spans[index%len(a.spans)], index / len(a.spans)
+}
+
+func (a *cachedAttention) storeSpan(_, index int) {
+	s, kvHead := a.task(index)
+	a.store(s, kvHead, s.position, s.position+s.rows)
+}
+
+// store puts the span's keys and values for a range of positions in their pages.
+func (a *cachedAttention) store(s span, kvHead, from, to int) {
+	for position := from; position < to; position++ {
+		keys, values := a.page(s, position, kvHead)
+		row, slot := a.qkv.row(s.row+position-s.position), position%backend.PageTokens
+		for d, v := range row[(a.Heads+kvHead)*a.HeadDim:][:a.HeadDim] {
+			keys[d*backend.PageTokens+slot] = v
 		}
+		copy(values[slot*a.HeadDim:], row[(a.Heads+a.KVHeads+kvHead)*a.HeadDim:][:a.HeadDim])
 	}
 }
 
-func (a *cachedAttention) attend(worker, index int) {
-	s, kvHead := a.spans[index%len(a.spans)], index/len(a.spans)
-	w, memory, count := a.multiplier.Workspace(worker), scratch(a.private[worker]), s.rows*a.group
-	queries, mixed := memory.matrix(count, a.paddedDim), memory.matrix(count, a.paddedDim)
-	scores, largest, sums := memory.matrix(count, keyBlockStride), memory.take(count), memory.take(count)
-	head := func(m matrix, query int) []float32 {
-		return m.row(s.row + query/a.group)[(kvHead*a.group+query%a.group)*a.HeadDim:][:a.HeadDim]
+func (a *cachedAttention) head(m matrix, s span, kvHead, query int) []float32 {
+	return m.row(s.row + query/a.group)[(kvHead*a.group+query%a.group)*a.HeadDim:][:a.HeadDim]
+}
+
+// attender is one task's part of the work, and its memory.
+type attender struct {
+	span
+	kvHead          int
+	workspace       *gemm.Workspace
+	queries, scores gemm.Matrix
+	spare           scratch
+}
+
+func (a *cachedAttention) newAttender(worker, task int) attender {
+	t := attender{workspace: a.multiplier.Workspace(worker), spare: a.private[worker]}
+	t.span, t.kvHead = a.task(task)
+	t.queries, t.scores = t.spare.matrix(t.rows*a.group, a.paddedDim), t.spare.matrix(t.rows*a.group, keyBlockStride)
+	for query := range t.rows * a.group {
+		copy(t.queries.Row(query, a.HeadDim), a.head(a.qkv, t.span, t.kvHead, query))
 	}
-	clear(mixed.Data)
-	for query := range count {
-		copy(queries.Row(query, a.HeadDim), head(a.qkv, query))
-		largest[query], sums[query] = float32(math.Inf(-1)), 0
+	return t
+}
+
+// attend takes a span through all its blocks.
+func (a *cachedAttention) attend(worker, task int) {
+	t := a.newAttender(worker, task)
+	total, part := a.mixtureAt(t.spare, 0, a.queries), a.mixtureAt(t.spare, 1, a.queries)
+	first, end := a.blocksOf(t.span)
+	a.mix(&t, first, total)
+	for block := first + 1; block < end; block++ {
+		a.mix(&t, block, part)
+		a.merge(total, part, t.rows*a.group)
 	}
+	a.finish(t.span, t.kvHead, total)
+}
+
+// attendBlock and then mergeBlocks do what attend does, in more tasks.
+func (a *cachedAttention) attendBlock(worker, index int) {
+	t := a.newAttender(worker, index/a.blocks)
+	if first, end := a.blocksOf(t.span); first+index%a.blocks < end {
+		a.mix(&t, first+index%a.blocks, a.mixtureAt(a.shared, index, a.queries))
+	}
+}
+
+func (a *cachedAttention) mergeBlocks(_, task int) {
+	s, kvHead := a.task(task)
+	total := a.mixtureAt(a.shared, task*a.blocks, a.queries)
+	first, end := a.blocksOf(s)
+	for i := 1; i < end-first; i++ {
+		a.merge(total, a.mixtureAt(a.shared, task*a.blocks+i, a.queries), s.rows*a.group)
+	}
+	a.finish(s, kvHead, total)
+}
+
+// mix sets m from one block.
+func (a *cachedAttention) mix(t *attender, block int, m mixture) {
 	// The pages before the window may be gone.
-	for from, end := a.FirstKey(s.position)/backend.PageTokens*backend.PageTokens, s.position+s.rows; from < end; from += keyBlock {
-		length := min(keyBlock, end-from)
-		var keys, values [blockPages][]float32
-		for i := range blockPages { // a short block repeats its last page
-			keys[i], values[i] = a.page(s, min(from+i*backend.PageTokens, end-1), kvHead)
-		}
-		fetch(&keys, a.HeadDim*backend.PageTokens)
-		for col := 0; col < length; col += backend.PageTokens {
-			w.Multiply(&gemm.Block{
-				M: count, N: backend.PageTokens, K: a.HeadDim, A: queries, C: scores.From(0, col),
-				B: gemm.Panels{Data: keys[col/backend.PageTokens], Stride: backend.PageTokens, PanelStride: a.set.TileCols},
-			})
-		}
-		for query := range count {
-			p, position := scores.Row(query, length), s.position+query/a.group
-			first, last := max(0, min(length, a.FirstKey(position)-from)), max(0, min(length, position+1-from))
-			clear(p[:first])
-			clear(p[last:])
-			a.extendSoftmax(p[first:last], mixed.Row(query, a.HeadDim), &largest[query], &sums[query])
-		}
-		fetch(&values, a.HeadDim*backend.PageTokens)
-		for col := 0; col < length; col += backend.PageTokens {
-			w.Multiply(&gemm.Block{
-				M: count, N: a.paddedDim, K: min(backend.PageTokens, length-col), A: scores.From(0, col), C: mixed, Addend: mixed,
-				B: gemm.Panels{Data: values[col/backend.PageTokens], Stride: a.HeadDim, PanelStride: a.set.TileCols},
-			})
-		}
+	from := max(block*keyBlock, a.FirstKey(t.position)/backend.PageTokens*backend.PageTokens)
+	end, count := min((block+1)*keyBlock, t.position+t.rows), t.rows*a.group
+	length := end - from
+	var keys, values [blockPages][]float32
+	for i := range blockPages { // a short block repeats its last page
+		keys[i], values[i] = a.page(t.span, min(from+i*backend.PageTokens, end-1), t.kvHead)
+	}
+	fetch(&keys, a.HeadDim*backend.PageTokens)
+	if !a.storesFirst {
+		a.store(t.span, t.kvHead, max(from, t.position), end)
+	}
+	for col := 0; col < length; col += backend.PageTokens {
+		t.workspace.Multiply(&gemm.Block{
+			M: count, N: backend.PageTokens, K: a.HeadDim, A: t.queries, C: t.scores.From(0, col),
+			B: gemm.Panels{Data: keys[col/backend.PageTokens], Stride: backend.PageTokens, PanelStride: a.set.TileCols},
+		})
 	}
 	for query := range count {
-		a.set.Scale(head(a.y, query), mixed.Row(query, a.HeadDim), 1/sums[query])
+		p, position := t.scores.Row(query, length), t.position+query/a.group
+		first, last := max(0, min(length, a.FirstKey(position)-from)), max(0, min(length, position+1-from))
+		clear(p[:first])
+		clear(p[last:])
+		m.largest[query] = a.set.Max(p[first:last])
+		m.sums[query] = a.set.Exp(p[first:last], p[first:last], m.largest[query], a.scale)
+	}
+	fetch(&values, a.HeadDim*backend.PageTokens)
+	var sum gemm.Matrix
+	for col := 0; col < length; col, sum = col+backend.PageTokens, m.values {
+		t.workspace.Multiply(&gemm.Block{
+			M: count, N: a.paddedDim, K: min(backend.PageTokens, length-col), A: t.scores.From(0, col), C: m.values, Addend: sum,
+			B: gemm.Panels{Data: values[col/backend.PageTokens], Stride: a.HeadDim, PanelStride: a.set.TileCols},
+		})
+	}
+}
+
+// merge adds part to total, and spoils part.
+func (a *cachedAttention) merge(total, part mixture, queries int) {
+	for query := range queries {
+		if part.sums[query] == 0 { // it sees none of these keys
+			continue
+		}
+		lesser, gap := &part, part.largest[query]-total.largest[query]
+		if gap > 0 {
+			lesser, gap, total.largest[query] = &total, -gap, part.largest[query]
+		}
+		var shrink float32
+		if exponent := gap * a.scale; !(exponent < simd.ExpFloor) {
+			shrink = float32(math.Exp(float64(exponent)))
+		}
+		shrunk, values := lesser.values.Row(query, a.HeadDim), total.values.Row(query, a.HeadDim)
+		a.set.Scale(shrunk, shrunk, shrink)
+		lesser.sums[query] *= shrink
+		a.set.Add(values, values, part.values.Row(query, a.HeadDim))
+		total.sums[query] += part.sums[query]
+	}
+}
+
+func (a *cachedAttention) finish(s span, kvHead int, m mixture) {
+	for query := range s.rows * a.group {
+		a.set.Scale(a.head(a.y, s, kvHead, query), m.values.Row(query, a.HeadDim), 1/m.sums[query])
 	}
 }
 
@@ -145,18 +260,4 @@ func fetch(pages *[blockPages][]float32, count int) (bits uint32) {
 			math.Float32bits(e[i]) | math.Float32bits(f[i]) | math.Float32bits(g[i]) | math.Float32bits(h[i])
 	}
 	return bits
-}
-
-// extendSoftmax turns more of a query's scores into weights, and rescales what
-// has been summed so far if they hold a new largest score.
-func (a *cachedAttention) extendSoftmax(scores, mixed []float32, largest, sum *float32) {
-	if top := a.set.Max(scores); top > *largest {
-		if *sum != 0 {
-			shrink := float32(math.Exp(float64((*largest - top) * a.scale)))
-			a.set.Scale(mixed, mixed, shrink)
-			*sum *= shrink
-		}
-		*largest = top
-	}
-	*sum += a.set.Exp(scores, scores, *largest, a.scale)
 }

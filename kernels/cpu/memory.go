@@ -3,9 +3,8 @@ package cpu
 import (
 	"fmt"
 
-	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/base/hugepage"
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
-	"github.com/minigpt-go/minigpt/kernels/cpu/internal/gemm"
 )
 
 // buffer is memory of the garbage collector's, so a stale view of it is never a wild pointer.
@@ -15,7 +14,7 @@ func (d *device) Alloc(bytes int) (backend.Buffer, error) {
 	if err := d.checkFits(int64(bytes)); err != nil {
 		return nil, err
 	}
-	return &buffer{dtype.Bytes(gemm.Aligned(ceilDiv(bytes, 4)))[:bytes]}, nil
+	return &buffer{hugepage.Alloc(bytes)}, nil
 }
 
 // checkFits refuses what would end the process instead of failing.

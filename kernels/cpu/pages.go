@@ -2,10 +2,11 @@ package cpu
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/base/hugepage"
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
-	"github.com/minigpt-go/minigpt/kernels/cpu/internal/gemm"
 )
 
 // pageStore keeps, for each layer and head of a page, keys as [HeadDim,PageTokens]
@@ -15,6 +16,9 @@ type pageStore struct {
 	device *device
 	pages  [][]float32 // under the device's mutex
 }
+
+// slabBytes is the most that a store allocates beyond what is asked of it, to get huge pages.
+const slabBytes = 8 << 20
 
 func (d *device) NewPageStore(shape backend.PageShape) (backend.PageStore, error) {
 	if shape.Layers < 1 || shape.KVHeads < 1 || shape.HeadDim < 1 {
@@ -32,9 +36,11 @@ func (s *pageStore) Reserve(count int) error {
 	}
 	s.device.mutex.Lock()
 	defer s.device.mutex.Unlock()
-	for len(s.pages) < count {
+	if missing := count - len(s.pages); missing > 0 {
 		// The last row of values is read up to a whole panel.
-		s.pages = append(s.pages, gemm.Aligned(s.PageBytes()/4+s.device.set.TileCols))
+		floats := s.PageBytes()/4 + s.device.set.TileCols
+		slab := hugepage.Alloc(4 * floats * max(missing, min(len(s.pages), slabBytes/s.PageBytes())))
+		s.pages = slices.AppendSeq(s.pages, slices.Chunk(dtype.View[float32](slab), floats))
 	}
 	return nil
 }

@@ -14,8 +14,8 @@ const (
 	taskBytes = 64 << 10
 	// quantizeRows is how many rows are worth handing to another thread to round.
 	quantizeRows = 16
-	// streamAhead is how far a single tile prefetches ahead of itself, in bytes.
-	streamAhead = 2 << 10
+	// streamAhead is how far the kernels prefetch beyond what they are about to need, in bytes.
+	streamAhead = 8 << 10
 )
 
 // Product is Y = x·Weightsᵀ + Bias + Addend.
@@ -145,7 +145,7 @@ func (m *Multiplier) stream(t *tile, p *Product, from, to int) {
 	if p.Addend.Data != nil {
 		t.addend = p.Addend.Data[from:to]
 	}
-	t.ahead = dtype.PanelRows*t.rowBytes + streamAhead
+	t.ahead = max(streamAhead, dtype.PanelRows*t.rowBytes*3/2)
 	m.runs[p.Weights.Type].stream(t)
 }
 
@@ -171,9 +171,9 @@ func (m *Multiplier) computePanel(w *workspace, p *Product, panel, row, rowEnd i
 	kernels, prefetches := m.loadPanel(w, p.Weights, panel), m.blocks*blockPrefetches
 	col, t, tiles := panel*dtype.PanelRows, &w.tile, ceilDiv(rowEnd-row, len(kernels))
 	cols, stride := min(dtype.PanelRows, p.Weights.Rows-col), m.blocks*dtype.BlockCols
-	t.ahead, t.step = len(t.w), ceilDiv(len(t.w), prefetches*tiles)
-	if tiles == 1 && !m.byRuns {
-		t.ahead = streamAhead
+	t.ahead, t.step = streamAhead, ceilDiv(len(t.w), prefetches*tiles)
+	if tiles > 1 || m.byRuns { // the next panel is needed all at once
+		t.ahead += len(t.w)
 	}
 	for ; tiles > 0; tiles-- {
 		if t.rows = ceilDiv(rowEnd-row, tiles); m.byRuns {

@@ -1,7 +1,7 @@
 # The default: a first model in about a minute on two cores.
 architecture: qwen3
 vocabulary_size: 1536
-context_length: 256
+context_length: 128
 width: 96
 layers: 3
 heads: 3
@@ -13,7 +13,7 @@ dropout: 0.0
 initialization: zero_outputs
 
 steps: 1700
-batch_size: 4
+batch_size: 8
 accumulation: 1
 optimizer: muon
 learning_rate: 4e-3

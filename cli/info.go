@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"runtime"
 	"slices"
 	"strings"
@@ -56,6 +57,8 @@ type modelShape struct {
 	CacheTokens int           `json:"cache_tokens"`
 	CacheBytes  int64         `json:"cache_bytes"`
 	Adapter     *adapterShape `json:"adapter,omitempty"`
+	// Settings are those of a registered architecture.
+	Settings map[string]any `json:"settings,omitempty"`
 }
 
 type adapterShape struct {
@@ -119,6 +122,9 @@ func runInfo(ctx context.Context, s *streams, o *infoOptions) error {
 	fmt.Fprintf(table, "version\t%s, %s\ndevice\t%s\n", report.Version, report.Go, device)
 	if m := report.Model; m != nil {
 		fmt.Fprintf(table, "model\t%s\narchitecture\t%s\nfamily\t%s\n", human.EscapeLine(m.Folder), m.Architecture, m.Family)
+		for _, key := range slices.Sorted(maps.Keys(m.Settings)) {
+			fmt.Fprintf(table, "%s\t%s\n", key, human.EscapeLine(fmt.Sprint(m.Settings[key])))
+		}
 		if a := m.Adapter; a != nil {
 			fmt.Fprintf(table, "adapter\tLoRA of rank %d and alpha %g, on %s\n", a.Rank, a.Alpha, human.EscapeLine(a.Base))
 		}
@@ -142,7 +148,7 @@ func shapeOf(m *openedModel) *modelShape {
 	shape := &modelShape{
 		Folder: m.dir, Architecture: string(c.Architecture), Parameters: c.Parameters(), Weights: network.WeightType().String(),
 		Layers: c.Layers, Width: c.Width, Heads: c.Heads, KVHeads: c.KVHeads, MLPWidth: c.MLPWidth,
-		ContextLength: c.ContextLength, VocabularySize: c.VocabularySize, Family: network.Family,
+		ContextLength: c.ContextLength, VocabularySize: c.VocabularySize, Family: network.Family, Settings: c.Settings,
 	}
 	if a, adapted := m.Adapter(); adapted {
 		base, _ := peft.BaseOf(m.dir) // opening the model has read it

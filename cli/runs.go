@@ -66,8 +66,15 @@ func listRuns(ctx context.Context, s *streams, o *runsOptions, dirs []string) er
 		err = s.printText(runsTable(runs))
 	}
 	for _, run := range runs {
+		var shown any = run
+		if run.Config.Settings != "" {
+			shown = struct {
+				training.Summary
+				Config any `json:"config"`
+			}{run, flatConfig(run.Config)}
+		}
 		if o.json && err == nil {
-			err = s.printJSON(run)
+			err = s.printJSON(shown)
 		}
 		if run.Problem != "" {
 			s.warnf("%s", human.EscapeLine(run.Dir+": "+run.Problem))

@@ -53,12 +53,21 @@ func mainSettings(run training.Summary) []string {
 	return []string{shape, c.Optimizer, fmt.Sprintf("%g", c.LearningRate), fmt.Sprintf("%dx%d", c.BatchSize, c.ContextLength), data}
 }
 
+// flatConfig has a registered architecture's keys among the others, as a config file has.
+func flatConfig(c training.Config) (keys map[string]json.RawMessage) {
+	own := c.Settings
+	c.Settings = ""
+	encoded, _ := json.Marshal(c) // it was read from JSON
+	_ = json.Unmarshal(encoded, &keys)
+	_ = json.Unmarshal([]byte(own), &keys) // most have none
+	return keys
+}
+
 // otherDifferences gives each run the settings that tell it from those with the same main ones.
 func otherDifferences(runs []training.Summary) []string {
 	settings, alike := make([]map[string]json.RawMessage, len(runs)), map[string][]int{}
 	for i, run := range runs {
-		encoded, _ := json.Marshal(run.Config) // it was read from JSON
-		_ = json.Unmarshal(encoded, &settings[i])
+		settings[i] = flatConfig(run.Config)
 		delete(settings[i], "steps")
 		if run.Init != "" {
 			settings[i]["init"] = []byte(run.Init)

@@ -293,7 +293,7 @@ func (m *Model) SaveAdapter(dir string) error {
 		add(p.Adapter.A)
 		add(p.Adapter.B)
 		if everywhere {
-			targets = append(targets, path.Ext(moduleOf(p))[1:])
+			targets = append(targets, moduleOf(p)[strings.LastIndex(moduleOf(p), ".")+1:])
 		} else {
 			targets = append(targets, bareName(moduleOf(p)))
 		}

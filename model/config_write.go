@@ -24,6 +24,9 @@ func encodeConfig(c Config, opened keys, typ dtype.Type) keys {
 	object["architectures"] = []string{c.family().class}
 	object["dtype"], object["torch_dtype"] = typeNames[typ], typeNames[typ]
 	object["tie_word_embeddings"] = c.TiedEmbeddings
+	if c.family().registered != nil {
+		object[fingerprintKey] = define(c).Fingerprint
+	}
 	delete(object, biasFreeKey)
 	if c.family().storesBiases && !c.Bias {
 		object[biasFreeKey] = true

@@ -34,6 +34,9 @@ func (m *Model) loadWeights(dir string, conversion *dtype.Type) (err error) {
 	if unused := weights.unused(declared); len(unused) > 0 {
 		m.warnings = append(m.warnings, unusedWarning(dir, unused))
 	}
+	if saved, _ := m.configKeys[fingerprintKey].(string); saved != "" && saved != network.Fingerprint {
+		m.warnings = append(m.warnings, fmt.Sprintf("the layers or settings of %s have changed since %s was saved, so it now computes something else", m.config.Architecture, dir))
+	}
 	m.holder, m.files = network, weights.files
 	return weights.bind(m.config, network.Params, conversion)
 }
@@ -42,7 +45,7 @@ func (m *Model) loadWeights(dir string, conversion *dtype.Type) (err error) {
 // the only copy, or a second one. If it differs, it was trained apart, and the
 // model is untied as in transformers 5.
 func (c *checkpoint) settleTying(config *Config) error {
-	if !config.TiedEmbeddings || !c.has(headName) {
+	if !config.TiedEmbeddings || !c.has(headName) || config.family().registered != nil {
 		return nil
 	}
 	tokens := define(*config).Params[0]

@@ -294,3 +294,20 @@ func TestWeightsThatADeviceLacksAreWidened(t *testing.T) {
 	}
 	wantClose(t, "the loss", losses[1:], losses[:1], 1e-5)
 }
+
+func TestOnlyAnExplicitBF16MayRoundAndNeverInTraining(t *testing.T) {
+	for _, weights := range []string{"auto", "f32", "bf16"} {
+		network := graph.NetworkOf(open(t, "testdata/forms/llama32-bf16", Options{Weights: weights}))
+		for _, purpose := range []graph.Purpose{graph.Train, graph.Score, graph.Generate} {
+			plan, err := graph.NewPlan(network, graph.Options{Purpose: purpose, Rows: 2, SequenceLength: 2, LogitRows: 2}, dtype.F32)
+			check(t, err)
+			program, _ := plan.Bind(graph.Memory{})
+			for _, step := range program.Steps {
+				isProduct := step.Kind == backend.Linear || step.Kind == backend.CrossEntropy
+				if step.MayRound != (isProduct && weights == "bf16" && purpose != graph.Train) {
+					t.Fatalf("with %s weights and the purpose %d, %v has MayRound %t", weights, purpose, step.Kind, step.MayRound)
+				}
+			}
+		}
+	}
+}

@@ -1,7 +1,6 @@
 package model
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -29,7 +28,7 @@ type registration struct {
 	define   func(*nn.Params, Config) (nn.Forward, error)
 }
 
-const biasKey = "bias"
+const biasKey, fingerprintKey = "bias", "minigpt_fingerprint"
 
 // validName is of an architecture or a setting. Config files ignore case, so there are no capitals.
 var validName = regexp.MustCompile(`^[a-z][a-z0-9_]{0,63}$`)
@@ -47,6 +46,9 @@ func Register[S any](name Architecture, defaults S, define func(*nn.Params, Conf
 		return fmt.Errorf("the architecture %.70q needs a function, and a name of up to 64 small letters, digits and underscores", name)
 	}
 	r, err := newRegistration(defaults, define)
+	if err == nil {
+		_, err = r.complete(r.defaults)
+	}
 	if err != nil {
 		return fmt.Errorf("the settings of %s: %w", name, err)
 	}
@@ -73,13 +75,16 @@ func newRegistration[S any](defaults S, define func(*nn.Params, Config, S) (nn.F
 	byKey, err := settingsOf(defaults)
 	parse := func(settings map[string]any) (S, error) {
 		parsed := defaults
+		for _, key := range slices.Sorted(maps.Keys(settings)) {
+			if _, known := byKey[key]; !known {
+				return parsed, fmt.Errorf("there is no setting %.70q", key)
+			}
+		}
 		text, err := json.Marshal(settings)
 		if err != nil {
 			return parsed, err
 		}
-		decoder := json.NewDecoder(bytes.NewReader(text))
-		decoder.DisallowUnknownFields()
-		err = decoder.Decode(&parsed)
+		err = json.Unmarshal(text, &parsed)
 		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 			err = fmt.Errorf("%s must be of the type %v, not a JSON %.40s", wrong.Field, wrong.Type, wrong.Value)
 		}
@@ -134,7 +139,7 @@ func settingsOf(settings any) (map[string]any, error) {
 func isSharedKey(key string) bool {
 	_, isSize := encodeLlamaSizes(Config{})[key]
 	return isSize || slices.Contains(refusedKeys, key) || slices.Contains([]string{
-		biasKey, biasFreeKey, "model_type", "architectures", "vocab_size", "bos_token_id", "eos_token_id", "tie_word_embeddings",
+		biasKey, biasFreeKey, fingerprintKey, "model_type", "architectures", "vocab_size", "bos_token_id", "eos_token_id", "tie_word_embeddings",
 		"dtype", "torch_dtype", "use_bidirectional_attention", "add_cross_attention", "is_causal",
 	}, key)
 }

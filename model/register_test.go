@@ -2,6 +2,7 @@ package model
 
 import (
 	"maps"
+	"math"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -15,12 +16,12 @@ type bigramSettings struct {
 	Count int     `json:"count"`
 }
 
-func defineBigram[S any](p *nn.Params, _ Config, settings S) (nn.Forward, error) {
-	embedding, head := p.Embedding("tokens"), p.Head("head")
+func defineBigram[S any](p *nn.Params, c Config, settings S) (nn.Forward, error) {
+	embedding, dense, head := p.Embedding("tokens"), p.Dense(headLayer, c.Width, c.Width, false), p.Head("head")
 	if s, ok := any(settings).(bigramSettings); ok {
 		embedding.Scale = float32(s.Scale)
 	}
-	return func(tokens nn.Tokens) nn.Logits { return head.Apply(embedding.Apply(tokens)) }, nil
+	return func(tokens nn.Tokens) nn.Logits { return head.Apply(nn.Linear(embedding.Apply(tokens), dense)) }, nil
 }
 
 func registerBigram(t *testing.T) {
@@ -35,6 +36,7 @@ func TestRegisterRefusals(t *testing.T) {
 	}
 	wantError(t, Register("Capital", struct{}{}, defineBigram), "small letters")
 	wantError(t, Register[struct{}]("absent", struct{}{}, nil), "needs a function")
+	wantError(t, Register("endless", bigramSettings{Scale: math.Inf(1)}, defineBigram), "the settings of endless")
 	wantError(t, Register("number", 3, defineBigram), "must be a struct")
 	wantError(t, Register("untagged", struct{ A int }{}, defineBigram), "A must", "json tag")
 	wantError(t, Register("shadowing", struct {
@@ -50,7 +52,7 @@ func TestRegisteredSettingsAreSavedAndChecked(t *testing.T) {
 	c, dir := tinyLlama, t.TempDir()
 	c.Settings = map[string]any{"scale": 5, "note": "Hi"}
 	wantError(t, c.Validate(), "has no Settings")
-	c.Architecture = "bigram"
+	c.Architecture, c.TiedEmbeddings = "bigram", true
 	m := newModel(t, c, 1)
 	check(t, m.Save(dir))
 	opened := open(t, dir, Options{})
@@ -59,9 +61,18 @@ func TestRegisteredSettingsAreSavedAndChecked(t *testing.T) {
 	}
 	want := logitsOf(t, m, someTokens, nil)
 	wantClose(t, "logits", logitsOf(t, opened, someTokens, nil), want, 0)
+	check(t, opened.Adapt(Adapter{Rank: 2, Alpha: 2}, 1))
+	adapter := t.TempDir()
+	check(t, opened.SaveAdapter(adapter))
+	wantClose(t, "adapted logits", logitsOf(t, open(t, adapter, Options{}), someTokens, nil), want, 1e-6)
+
 	editKeys(t, filepath.Join(dir, configFile), `{"scale": null}`)
-	if slices.Equal(logitsOf(t, open(t, dir, Options{}), someTokens, nil), want) {
-		t.Error("the default scale changes nothing")
+	changed := open(t, dir, Options{})
+	if slices.Equal(logitsOf(t, changed, someTokens, nil), want) || len(changed.Warnings()) != 1 || len(opened.Warnings()) != 0 {
+		t.Errorf("the default scale changes nothing, or the warnings are %q and before that %q", changed.Warnings(), opened.Warnings())
+	}
+	if got := define(m.config).Fingerprint; got != "4ae51a0f" {
+		t.Errorf("the fingerprint became %s, so folders that are already saved would get a warning", got)
 	}
 
 	c.Settings = map[string]any{"scael": 1}

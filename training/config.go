@@ -1,6 +1,7 @@
 package training
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -92,6 +93,20 @@ const (
 
 // Validate reports the first value that is out of range, by its key.
 func (c Config) Validate() error {
+	if err := c.validateRanges(); err != nil {
+		return err
+	}
+	if err := c.validateArchitecture(); err != nil {
+		return optionError{err}
+	}
+	return nil
+}
+
+func (c Config) validateArchitecture() error {
+	return cmp.Or(c.checkOwnKeys(), c.modelConfig().Validate())
+}
+
+func (c Config) validateRanges() error {
 	c = c.explicit()
 	for _, choice := range []struct{ key, value, first, second string }{
 		{"optimizer", c.Optimizer, adamW, muon},
@@ -165,12 +180,6 @@ func (c Config) Validate() error {
 	}
 	if c.KVHeads > 0 && c.Heads%c.KVHeads != 0 {
 		return badOption("kv_heads (%d) must divide heads (%d)", c.KVHeads, c.Heads)
-	}
-	if err := c.checkOwnKeys(); err != nil {
-		return optionError{err}
-	}
-	if err := c.modelConfig().Validate(); err != nil {
-		return optionError{err}
 	}
 	return nil
 }

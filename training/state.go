@@ -178,8 +178,11 @@ func readState(dir string) (state, error) {
 	if err := json.Unmarshal([]byte(file.Metadata()["run"]), &s); err != nil {
 		return state{}, damagedState(dir, err)
 	}
-	if err := s.Config.Validate(); err != nil {
+	if err := s.Config.validateRanges(); err != nil {
 		return state{}, damagedState(dir, fmt.Errorf("config: %s", err.Error())) // no fault of the caller's options
+	}
+	if err := s.Config.validateArchitecture(); err != nil {
+		return state{}, fmt.Errorf("the run in %s does not fit this program: %w; resume it with the one that began it", dir, err)
 	}
 	if !slices.IsSorted([]int{0, s.BestStep, s.Recorded, s.Step, s.Config.Steps}) || s.Restart.MomentsFrom > s.Step {
 		return state{}, damagedState(dir, fmt.Errorf("step %d is out of place", s.Step))

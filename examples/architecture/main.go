@@ -44,10 +44,11 @@ func define(p *nn.Params, c model.Config, s settings) (nn.Forward, error) {
 func attention(p *nn.Params, c model.Config, s settings, name string) func(nn.Tensor) nn.Tensor {
 	heads := nn.Heads{Heads: c.Heads, KVHeads: c.KVHeads, HeadDim: c.HeadDim}
 	rotation := nn.NewRotation(c.HeadDim, s.RoPETheta)
-	queries, keys := c.Heads*c.HeadDim, c.KVHeads*c.HeadDim
+	attend := func(qkv nn.Tensor) nn.Tensor { return nn.Attention(nn.RoPE(qkv, heads, rotation), heads) }
+	queries, qkvWidth := c.Heads*c.HeadDim, (c.Heads+2*c.KVHeads)*c.HeadDim
 
 	norm := p.RMSNorm(name+".norm", c.Width)
-	qkv := p.Dense(name+".qkv", c.Width, queries+2*keys, c.Bias)
+	qkv := p.Dense(name+".qkv", c.Width, qkvWidth, c.Bias)
 	var gate nn.Dense
 	if s.Gated {
 		gate = p.Dense(name+".gate", c.Width, queries, c.Bias)
@@ -55,12 +56,13 @@ func attention(p *nn.Params, c model.Config, s settings, name string) func(nn.Te
 	out := p.Output(name+".out", queries, c.Bias)
 
 	return func(x nn.Tensor) nn.Tensor {
-		x = norm.Apply(x)
-		y := nn.Attention(nn.RoPE(nn.Linear(x, qkv), heads, rotation), heads)
-		if s.Gated { // doubled, so that a new gate lets about all of it through
-			y = nn.Mul(y, nn.Scale(nn.Activation(nn.Linear(x, gate), nn.Sigmoid), 2))
+		if !s.Gated {
+			return nn.Linear(attend(nn.Linear(norm.Apply(x), qkv)), out)
 		}
-		return nn.Linear(y, out)
+		both := nn.Linear(norm.Apply(x), qkv, gate) // one product, side by side
+		open := nn.Activation(nn.Slice(both, qkvWidth, qkvWidth+queries), nn.Sigmoid)
+		// Doubled, a new gate lets about everything through.
+		return nn.Linear(nn.Mul(attend(nn.Slice(both, 0, qkvWidth)), nn.Scale(open, 2)), out)
 	}
 }
 

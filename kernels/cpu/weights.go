@@ -69,11 +69,13 @@ func (e *executable) floatProjection(op *backend.Op, weights []backend.Tensor, b
 		in, out := op.LinearShape(w)
 		products[i] = gemm.Product{N: out, K: in, B: storedOf(w), BTransposed: !op.Transposed, Bias: biases[i].values}
 	}
-	rounds := op.MayRound && e.set.Pairs != nil
-	if rounds && e.rounder == nil {
-		e.rounder = gemm.NewRounder(e.set.Pairs, e.pool)
+	rounds := op.MayRound && e.set.Pairs != nil && products[0].Pairable()
+	if rounds {
+		if e.rounder == nil {
+			e.rounder = gemm.NewRounder(e.set.Pairs, e.pool)
+		}
+		e.rounder.Reserve(maxRows, products[0].K)
 	}
-	rounds = rounds && e.rounder.Reserve(&products[0], maxRows)
 	return func(y, x, addend gemm.Matrix, rows int) {
 		col := 0
 		for i := range products {

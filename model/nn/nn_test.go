@@ -3,6 +3,7 @@ package nn_test
 import (
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -123,7 +124,14 @@ func TestMistakesAreErrorsThatSayWhere(t *testing.T) {
 		}},
 		{"no layer made", plain(func(x nn.Tensor) nn.Tensor { return nn.Add(x, earlier) })},
 		{"head.weight is declared twice", declaring(func(p *nn.Params) { foreign = p.RMSNorm("head", width) })},
-		{"declared for another model", plain(func(x nn.Tensor) nn.Tensor { return foreign.Apply(x) })},
+		{"for another model", plain(func(x nn.Tensor) nn.Tensor { return foreign.Apply(x) })},
+		{"declared too late", func(p *nn.Params) body {
+			return func(x nn.Tensor) nn.Tensor { return p.RMSNorm("late", width).Apply(x) }
+		}},
+		{"letters, digits", declaring(func(p *nn.Params) { p.RMSNorm("\xff", width) })},
+		{"finite Window and Scale", plain(func(x nn.Tensor) nn.Tensor {
+			return nn.Attention(x, nn.Heads{Heads: 2, KVHeads: 1, HeadDim: 2, Scale: float32(math.Inf(1))})
+		})},
 		{"second embedding", declaring(func(p *nn.Params) { p.Embedding("more") })},
 		{"one name in a model's file", func(p *nn.Params) body { return p.RMSNorm("model.head", width).Apply }},
 	} {

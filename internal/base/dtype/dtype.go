@@ -48,7 +48,7 @@ type format struct {
 
 var formats = [...]format{
 	F32:  {"f32", 1, 1, 4, widenF32, narrowF32, true, "f32"},
-	BF16: {"bf16", 1, 1, 2, widenBF16, narrowBF16, true, "bf16 (fastest on a GPU)"},
+	BF16: {"bf16", 1, 1, 2, widenBF16, narrowBF16, true, "bf16 (faster, as activations may be rounded too)"},
 	F16:  {"f16", 1, 1, 2, widenF16, narrowF16, true, ""},
 	Int8: {"int8", PanelRows, BlockCols, BlockSize, widenInt8, narrowInt8, false, "int8"},
 	Q8_0: ggufFormat(Q8_0, "q8_0", BlockCols, 34, narrowQ8_0, ""),

@@ -3,6 +3,7 @@ package graph
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 )
 
@@ -29,6 +30,8 @@ type Declarations struct {
 	err    error
 }
 
+var plainName = regexp.MustCompile(`^[\w./-]{1,200}$`)
+
 // NewDeclarations returns an empty list.
 func NewDeclarations(layout Layout) *Declarations {
 	return &Declarations{layout: layout, names: map[string]bool{}}
@@ -49,6 +52,7 @@ func (d *Declarations) require(ok bool, format string, args ...any) {
 
 func (d *Declarations) param(name string, role Role, shape ...int) *Param {
 	d.require(len(d.params) > 0 || role == Embedding, "%s comes before the embedding, which must be declared first", name)
+	d.require(plainName.MatchString(name), "the name %.80q must be of up to 200 letters, digits and . _ - /", name)
 	d.require(!d.names[name], "%s is declared twice; give each layer a name of its own", name)
 	d.require(slices.Min(shape) > 0 && slices.Max(shape) <= maxSide, "%s cannot have the shape %v; each side must be from 1 to %d", name, shape, maxSide)
 	d.names[name] = true

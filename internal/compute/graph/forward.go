@@ -35,6 +35,7 @@ func RotaryPeriod(pair, dim int, theta float64) float32 {
 // rows for its positions. It multiplies the sum, unless multiplier is 0.
 func (b *Builder) Embedding(tokens, positions *Param, multiplier float32) *gorgonia.Node {
 	_, width := tokens.Dims()
+	b.require(finite(multiplier), "the scale of %s is not finite", tokens.Name)
 	if !b.require(positions == nil || positions.Shape[1] == width, "the position and token embeddings differ in width") {
 		return nil
 	}
@@ -133,7 +134,7 @@ func (b *Builder) NormedRoPE(qkv *gorgonia.Node, heads backend.AttentionSpec, ro
 func (b *Builder) rope(op backend.Op, rotation Rotation, from operands) *gorgonia.Node {
 	op.Frequencies, op.Multiplier = rotation.Frequencies, rotation.Multiplier
 	b.require(len(op.Frequencies) > 0 && 2*len(op.Frequencies) <= op.HeadDim, "RoPE has %d frequencies for heads of %d", len(op.Frequencies), op.HeadDim)
-	b.require(!slices.ContainsFunc(op.Frequencies, func(f float32) bool { return f-f != 0 }), "RoPE has a frequency that is not finite; is its theta above 0?")
+	b.require(finite(op.Frequencies...) && finite(op.Multiplier), "RoPE has a frequency or multiplier that is not finite; is its theta above 0?")
 	if !b.requireHeads(from.in[0], op.AttentionSpec) {
 		return nil
 	}
@@ -220,8 +221,7 @@ func (b *Builder) pairwise(kind backend.Kind, x, y *gorgonia.Node) *gorgonia.Nod
 
 // Scale is x·factor.
 func (b *Builder) Scale(x *gorgonia.Node, factor float32) *gorgonia.Node {
-	size := math.Abs(float64(factor))
-	if b.err != nil || !b.require(size > 0 && size <= math.MaxFloat32, "Scale of %v needs a finite factor other than 0, not %v", b.show(x), factor) {
+	if b.err != nil || !b.require(factor != 0 && finite(factor), "Scale of %v needs a finite factor other than 0, not %v", b.show(x), factor) {
 		return nil
 	}
 	return b.apply(backend.Op{Kind: backend.Scale, Multiplier: factor}, inputs(x), like(x))[0]
@@ -299,6 +299,10 @@ func (b *Builder) requireWidth(x *gorgonia.Node, width int, user string) bool {
 
 func (b *Builder) requireHeads(qkv *gorgonia.Node, h backend.AttentionSpec) bool {
 	b.require(h.KVHeads > 0 && h.Heads > 0 && h.Heads%h.KVHeads == 0, "%d query heads cannot share %d key-value heads", h.Heads, h.KVHeads)
-	b.require(h.HeadDim > 0 && h.Window >= 0 && h.Scale >= 0, "attention needs a positive HeadDim, and no negative Window or Scale, but has %+v", h)
+	b.require(h.HeadDim > 0 && h.Window >= 0 && h.Scale >= 0 && finite(h.Scale), "attention needs a positive HeadDim, and a finite Window and Scale of 0 or more, but has %+v", h)
 	return b.requireWidth(qkv, (h.Heads+2*h.KVHeads)*h.HeadDim, "attention, for its queries, keys and values,")
+}
+
+func finite(values ...float32) bool {
+	return !slices.ContainsFunc(values, func(v float32) bool { return !(math.Abs(float64(v)) <= math.MaxFloat32) })
 }

@@ -93,6 +93,8 @@ type Network struct {
 	// MayRound lets products round their inputs to the type of their weights, except in training.
 	MayRound bool
 
+	// Fingerprint, after Trace, tells its arithmetic from that of another definition with the same weights.
+	Fingerprint string
 	// Family is the model_type of its config.
 	Family              string
 	Vocabulary, Context int

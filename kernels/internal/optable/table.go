@@ -46,6 +46,7 @@ func (c Case) String() string {
 	note(c.Exact, "exact")
 	note(c.Function == backend.Sigmoid, "sigmoid")
 	note(c.FirstCol != 0, "from=", c.FirstCol)
+	note(c.MayRound, "rounded")
 	note(c.bias, "bias")
 	note(c.residual, "residual")
 	return name
@@ -64,6 +65,12 @@ func Cases() []Case {
 	cases = slices.DeleteFunc(cases, func(c Case) bool {
 		return c.weightType.Quantised() && (c.Transposed || c.isNorm())
 	})
+	// The inputs are exact in bfloat16, so rounding them changes nothing.
+	for _, c := range cases {
+		if c.MayRound = c.weightType == dtype.BF16 && (c.Kind == backend.Linear && !c.Grouped || c.Kind == backend.CrossEntropy); c.MayRound {
+			cases = append(cases, c)
+		}
+	}
 	return append(cases, attentionCases()...)
 }
 

@@ -26,15 +26,16 @@ func NewRounder(pairs *simd.Pairs, p *pool.Pool) *Rounder {
 	return r
 }
 
-// Reserve makes room for p at up to so many rows, and reports whether Multiply takes it.
-func (r *Rounder) Reserve(p *Product, rows int) bool {
-	if p.B.Type != dtype.BF16 || !p.BTransposed || p.B.Stride != p.K || p.K%(2*simd.PairUnit) != 0 {
-		return false
+// Pairable reports whether a Rounder takes p.
+func (p *Product) Pairable() bool {
+	return p.B.Type == dtype.BF16 && p.BTransposed && p.B.Stride == p.K && p.K%(2*simd.PairUnit) == 0
+}
+
+// Reserve makes room for an A of this size.
+func (r *Rounder) Reserve(rows, cols int) {
+	if len(r.rounded.Data) < rows*cols/2 {
+		r.rounded.Data = Aligned(rows * cols / 2)
 	}
-	if len(r.rounded.Data) < rows*p.K/2 {
-		r.rounded.Data = Aligned(rows * p.K / 2)
-	}
-	return true
 }
 
 // Multiply computes products of the same A, whose results do not overlap.

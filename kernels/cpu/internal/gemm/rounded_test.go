@@ -35,7 +35,7 @@ func TestRoundedProductsMatchFloat64OnRoundedRows(t *testing.T) {
 			b := simd.Stored{Data: make([]byte, 2*n*k), Type: dtype.BF16, Stride: k}
 			dtype.BF16.Encode(b.Data, weights[i].Data)
 			products[i] = Product{M: m, N: n, K: k, A: a, B: b, BTransposed: true, C: normal(m, n), Bias: normal(1, n).Data, Addend: normal(m, n)}
-			if !r.Reserve(&products[i], m) {
+			if r.Reserve(m, k); !products[i].Pairable() {
 				t.Fatalf("%d×%d×%d is refused", m, n, k)
 			}
 		}

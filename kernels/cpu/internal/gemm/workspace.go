@@ -5,9 +5,8 @@
 package gemm
 
 import (
-	"unsafe"
-
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/base/hugepage"
 	"github.com/minigpt-go/minigpt/kernels/cpu/internal/simd"
 )
 
@@ -87,12 +86,7 @@ func NewWorkspace(set *simd.Set) *Workspace {
 }
 
 // Aligned returns zeros that start on a cache line.
-func Aligned(count int) []float32 {
-	const line = 64
-	floats := make([]float32, count+line/4)
-	skip := int(-uintptr(unsafe.Pointer(&floats[0]))%line) / 4
-	return floats[skip : skip+count : skip+count]
-}
+func Aligned(count int) []float32 { return dtype.View[float32](hugepage.Alloc(4 * count)) }
 
 // Pack lays out b[k,n], or b[n,k] when transposed, in dst. It takes k rows of n
 // rounded up to whole panels.

@@ -28,8 +28,8 @@ type trainReporter struct {
 	lossSum float64
 	losses  int
 
-	guessing, firstLoss float64
-	peak                training.Progress
+	guessing, firstLoss, lastLoss float64
+	peak                          training.Progress
 }
 
 type trainProgress struct {
@@ -82,9 +82,13 @@ func (r *trainReporter) start(start training.Start) {
 // warnOfDivergence holds the losses against that of guessing among the vocabulary.
 func (r *trainReporter) warnOfDivergence(result training.Result) {
 	const advice = "; start again with a lower learning_rate, such as a tenth of it"
+	useless := result.Best.Loss > 1.05*max(r.guessing, result.Initial.Loss)
 	switch harmless := max(r.guessing, r.firstLoss); {
 	case r.meter == nil:
-	case result.Best.Loss > 1.05*max(r.guessing, result.Initial.Loss):
+	case useless && r.lastLoss < r.guessing/2:
+		r.s.warnf("the model has only memorised its data: its best validation loss, %.2f, is worse than guessing, %.2f; give it more data, or fewer --steps",
+			result.Best.Loss, r.guessing)
+	case useless:
 		r.s.warnf("the run diverged: its best validation loss, %.2f, is worse than guessing, %.2f%s", result.Best.Loss, r.guessing, advice)
 	case r.peak.Loss > 1.5*harmless:
 		r.s.warnf("the run diverged at step %s, where the loss was %.2f and guessing gives %.2f%s", human.Count(r.peak.Step), r.peak.Loss, r.guessing, advice)
@@ -110,7 +114,7 @@ func (r *trainReporter) progress(p training.Progress) {
 		r.original(*p.Validation)
 		return
 	}
-	if r.firstLoss = cmp.Or(r.firstLoss, p.Loss); p.Loss > r.peak.Loss {
+	if r.firstLoss, r.lastLoss = cmp.Or(r.firstLoss, p.Loss), p.Loss; p.Loss > r.peak.Loss {
 		r.peak = p
 	}
 	r.lossSum, r.losses = r.lossSum+p.Loss, r.losses+1

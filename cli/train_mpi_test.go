@@ -151,13 +151,16 @@ func TestMPIRankZeroPreparesALargeText(t *testing.T) {
 
 func TestMPIJobsEndPromptlyAndResumeOnOtherRanks(t *testing.T) {
 	inFolderWithTexts(t)
+	// mpirun would wait a second before each of SIGTERM and SIGKILL, and a fast machine finishes the run in that time.
+	// The case "stopped" is what the ranks see in between.
+	t.Setenv("OMPI_MCA_odls_base_sigkill_timeout", "0")
 	launch(t, 0, longRun+" --out unbroken").succeeds(t)
 	for _, c := range []struct {
-		dir, victim string
-		signal      syscall.Signal
-		resumers    int
+		dir, victims string
+		signal       syscall.Signal
+		resumers     int
 	}{
-		{"interrupted", "", syscall.SIGINT, 0}, {"stopped1", "pid1", syscall.SIGTERM, 0},
+		{"interrupted", "", syscall.SIGINT, 0}, {"stopped", "pid0 pid1", syscall.SIGTERM, 0}, {"stopped1", "pid1", syscall.SIGTERM, 0},
 		{"killed0", "pid0", syscall.SIGKILL, 2}, {"killed1", "pid1", syscall.SIGKILL, 1},
 	} {
 		job := launch(t, 2, longRun+" --out "+c.dir)
@@ -168,10 +171,11 @@ func TestMPIJobsEndPromptlyAndResumeOnOtherRanks(t *testing.T) {
 				t.Fatal("there is no checkpoint")
 			}
 		}
-		if c.victim == "" {
+		if c.victims == "" {
 			mustDo(t, job.Process.Signal(c.signal))
-		} else {
-			text, _ := os.ReadFile(c.victim)
+		}
+		for victim := range strings.FieldsSeq(c.victims) {
+			text, _ := os.ReadFile(victim)
 			pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
 			mustDo(t, err)
 			mustDo(t, syscall.Kill(pid, c.signal))

@@ -3,7 +3,6 @@ package model
 import (
 	"fmt"
 	"runtime"
-	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -48,15 +47,18 @@ func (c chunk) bytes() []byte {
 
 // fillChunks covers params with chunks on every core.
 func fillChunks(params []*graph.Param, fill func(chunk, *converter) error) error {
-	converters := sync.Pool{New: func() any { return new(converter) }}
+	converters := make(chan *converter, runtime.GOMAXPROCS(0))
+	for range cap(converters) {
+		converters <- new(converter)
+	}
 	var workers errgroup.Group
-	workers.SetLimit(runtime.GOMAXPROCS(0))
+	workers.SetLimit(cap(converters))
 	for _, p := range params {
 		// A goroutine takes several chunks, as one is too little work to start it for.
 		for first, length := 0, chunkLength(p); first < p.Len(); first += chunksPerTask * length {
 			workers.Go(func() (err error) {
-				scratch := converters.Get().(*converter)
-				defer converters.Put(scratch)
+				scratch := <-converters
+				defer func() { converters <- scratch }()
 				for start := first; err == nil && start < min(first+chunksPerTask*length, p.Len()); start += length {
 					err = fill(chunk{p, start, min(start+length, p.Len())}, scratch)
 				}

@@ -2,7 +2,6 @@ package model
 
 import (
 	"cmp"
-	"strings"
 
 	"gorgonia.org/gorgonia"
 
@@ -52,9 +51,9 @@ func tryDefine(c Config) (*graph.Network, error) {
 		group := backend.ByWindow(window, &n.Pages, &n.WindowPages)
 		group.Layers, group.Window = group.Layers+1, window
 	}
-	for _, p := range params {
-		if f.interleaved != "" && strings.Contains(p.Name, f.interleaved) {
-			p.InterleavedHeads = c.Heads
+	if f.annotate != nil {
+		for _, p := range params {
+			f.annotate(c, p)
 		}
 	}
 	return n, nil

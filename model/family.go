@@ -51,8 +51,8 @@ type family struct {
 	gainOffset float32
 	// transposed says that its files hold linear weights as [inputs, outputs].
 	transposed bool
-	// interleaved is in the names of the parameters that its folders hold as graph.Param.InterleavedHeads says.
-	interleaved string
+	// annotate, if set, tells a parameter what its layer does not know.
+	annotate func(Config, *graph.Param)
 	// storesBiases says that its files have no switch for biases, and hold zeros instead.
 	storesBiases bool
 	// unquantised are the matrices that would lose too much by it.

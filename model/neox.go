@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"strings"
 
+	"github.com/minigpt-go/minigpt/internal/compute/graph"
 	"github.com/minigpt-go/minigpt/model/nn"
 )
 
@@ -20,7 +22,7 @@ const neoXHeadName = neoXHeadLayer + ".weight"
 var neoXFamily = family{
 	modelType: "gpt_neox", architecture: GPTNeoX, class: "GPTNeoXForCausalLM", gguf: neoXGGUF,
 	decode: decodeNeoX, encode: encodeNeoX, complete: completeNeoX, validate: validateNeoX, define: defineNeoX,
-	storesBiases: true, interleaved: ".query_key_value.",
+	storesBiases: true, annotate: annotateNeoX,
 }
 
 const neoXRotaryShare = 0.25
@@ -64,6 +66,21 @@ func defineNeoX(p *nn.Params, c Config) nn.Forward {
 			x = nn.Add(attended, nn.Dropout(mlps[i](x)))
 		}
 		return head.Apply(norm.Apply(x))
+	}
+}
+
+func annotateNeoX(c Config, p *graph.Param) {
+	if !strings.Contains(p.Name, ".query_key_value.") {
+		return
+	}
+	p.InterleavedHeads = c.Heads
+	if p.Role == graph.Bias {
+		// Where RoPE does not turn it, a key's bias adds the same to all of a query's scores.
+		// Pythia's adds up to 200,000, beside which float32 loses their differences.
+		turned := variantOf[neoXVariant](c).rotaryDim(c.HeadDim)
+		for key := c.Width; key < 2*c.Width; key += c.HeadDim {
+			p.Cancelled = append(p.Cancelled, [2]int{key + turned, key + c.HeadDim})
+		}
 	}
 }
 

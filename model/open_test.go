@@ -27,6 +27,31 @@ func TestLogitsMatchTransformers(t *testing.T) {
 	}
 }
 
+func TestAKeyBiasThatCancelsCostsNoPrecisionAndIsKept(t *testing.T) {
+	const fixture, headDim, turned = "testdata/training/neox", 9, 4
+	m, huge := open(t, fixture, Options{}), map[*graph.Param][]float32{}
+	for _, p := range paramsOf(m) {
+		if strings.HasSuffix(p.Name, "query_key_value.bias") {
+			values := valuesOf(p)
+			for head := range slices.Chunk(values[len(values)/3:2*len(values)/3], headDim) {
+				for i := turned; i < headDim; i++ {
+					head[i] = 1e6
+				}
+			}
+			p.Data, huge[p] = dtype.Bytes(slices.Clone(values)), values
+		}
+	}
+	if len(huge) == 0 {
+		t.Fatal("the fixture has no such bias")
+	}
+	wantRecordedLogits(t, m, fixture)
+	for p, values := range huge {
+		if !slices.Equal(valuesOf(p), values) {
+			t.Errorf("running the model changed %s", p.Name)
+		}
+	}
+}
+
 func TestWeightsDecideBiasesAndTying(t *testing.T) {
 	for dir, want := range map[string]struct{ bias, tied bool }{
 		"training/gpt2":                     {true, true},

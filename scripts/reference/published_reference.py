@@ -1,11 +1,13 @@
-"""Run published models in transformers, in float32, for the tests in internal/testkit/published.
+"""Run published models in transformers, for the tests in internal/testkit/published.
 
 Usage: python scripts/reference/published_reference.py < REQUEST.json
 
 The request has "folders", "batches" (lists of prompts), "max_tokens", "text", "window" and "output". For each
 folder, the result has each prompt's ids and greedy continuation, which goes on past any EOS, and the mean loss of
 the text in consecutive windows. OUTPUT/N.safetensors gets, under each prompt's number, the log probabilities
-[max_tokens, vocabulary] of folder N. "spread" is how far those are from what transformers gives in one pass.
+[max_tokens, vocabulary] of folder N.
+
+Models run in float32, but GPT-NeoX in float64: in float32, transformers rounds away too much of Pythia's scores.
 """
 
 import json
@@ -30,10 +32,11 @@ def run(folder: str, request: dict[str, Any], log_probs_path: Path) -> dict[str,
     tokenizer: Any = AutoTokenizer.from_pretrained(folder, padding_side="left")
     tokenizer.pad_token = tokenizer.eos_token
     model: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    if model.config.model_type == "gpt_neox":
+        model.double()
     model.generation_config.eos_token_id = None
     continuations: list[dict[str, Any]] = []
     log_probs = {}
-    spread = 0.0
     for batch in request["batches"]:
         inputs = tokenizer(batch, padding=True, return_tensors="pt")
         output = model.generate(
@@ -49,13 +52,10 @@ def run(folder: str, request: dict[str, Any], log_probs_path: Path) -> dict[str,
             log_probs[str(len(continuations))] = stepwise
             ids = output.sequences[row, inputs["input_ids"].shape[1] :].tolist()
             continuations.append({"prompt_ids": tokenizer.encode(prompt), "ids": ids})
-            whole = torch.tensor([tokenizer.encode(prompt) + ids[:-1]])
-            at_once = model(whole, logits_to_keep=len(ids)).logits[0].log_softmax(-1)
-            spread = max(spread, (at_once - stepwise).abs().max().item())
     save_file(log_probs, log_probs_path)
     text = torch.tensor(tokenizer.encode(request["text"]))
     loss = mean_loss(model, text, request["window"])
-    return {"continuations": continuations, "loss": loss, "tokens": len(text) - 1, "spread": spread}
+    return {"continuations": continuations, "loss": loss, "tokens": len(text) - 1}
 
 
 def main() -> None:

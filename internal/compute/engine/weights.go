@@ -57,10 +57,22 @@ func StoredPrecision(b backend.Backend, network *graph.Network) dtype.Type {
 	return dtype.F32
 }
 
-// storedWeights makes the parameters readable by the backend. A host uses them where they
-// lie, if it has kernels for their type, and a Tiler keeps the quantised ones so. The rest are
-// converted to the precision.
+// storedWeights makes parameters that will not be trained readable by the backend.
 func (r *resources) storedWeights(params []*graph.Param) map[*graph.Param]backend.Tensor {
+	uncancelled := make([]*graph.Param, len(params))
+	for i, p := range params {
+		uncancelled[i] = p.Uncancelled()
+	}
+	tensors := r.place(uncancelled)
+	for i, p := range params {
+		tensors[p] = tensors[uncancelled[i]]
+	}
+	return tensors
+}
+
+// place lets a host use parameters where they lie, if it has kernels for their type, and
+// a Tiler keep the quantised ones so. The rest are converted to the precision.
+func (r *resources) place(params []*graph.Param) map[*graph.Param]backend.Tensor {
 	host, onHost := r.backend.(backend.Host)
 	tensors, direct := map[*graph.Param]backend.Tensor{}, r.backend.Info().Weights
 	tiler, tiles := r.backend.(backend.Tiler)

@@ -4,6 +4,8 @@
 package graph
 
 import (
+	"slices"
+
 	"gorgonia.org/gorgonia"
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
@@ -41,6 +43,8 @@ type Param struct {
 	// InterleavedHeads, unless 0, marks rows that are all queries, all keys and all values
 	// here, but in a model folder the query, key and value of each of that many heads in turn.
 	InterleavedHeads int
+	// Cancelled lists ranges of a vector's elements that change no result but by rounding.
+	Cancelled [][2]int
 	// Adapter, if set, is added to this Hidden matrix.
 	Adapter *Adapter
 	Type    dtype.Type
@@ -81,6 +85,19 @@ func (p *Param) Widen(dst []float32) {
 	for row := range m.Rows {
 		m.Row(dst[row*m.Cols:], row)
 	}
+}
+
+// Uncancelled is p, or a copy with zeros for the elements that cancel.
+func (p *Param) Uncancelled() *Param {
+	if len(p.Cancelled) == 0 {
+		return p
+	}
+	kept, size := *p, p.Type.Size()
+	kept.Data = slices.Clone(p.Data)
+	for _, span := range p.Cancelled {
+		clear(kept.Data[span[0]*size : span[1]*size])
+	}
+	return &kept
 }
 
 // Network is a model as the engine needs it.

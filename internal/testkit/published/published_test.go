@@ -59,7 +59,6 @@ type reference struct {
 	Continuations []testenv.Continuation `json:"continuations"`
 	Loss          float64                `json:"loss"`
 	Tokens        int                    `json:"tokens"`
-	Spread        float64                `json:"spread"`
 }
 
 func must[T any](value T, err error) T {
@@ -135,14 +134,9 @@ func compareGreedy(t *testing.T, m *model.Model, tok *tokenizer.Tokenizer, devic
 				prompts[i], got.PromptTokenIDs, got.TokenIDs, steps[i], wanted.PromptIDs, wanted.IDs)
 		}
 	}
-	t.Logf("log probabilities differ by up to %.2g, the chosen tokens' by %.2g, and transformers from itself by %.2g", worst, worstChosen, want.Spread)
-	// Pythia's keys and logits are so large that float32 cannot hold the usual tolerance, even in transformers.
-	tolerance := logProbTolerance
-	if m.Config().Architecture == model.GPTNeoX {
-		tolerance = 5 * want.Spread // the worst of millions of roundings varies by machine
-	}
-	if !(worst <= tolerance) {
-		t.Errorf("log probabilities must be within %g", tolerance)
+	t.Logf("log probabilities differ by up to %.2g, the chosen tokens' by %.2g", worst, worstChosen)
+	if !(worst <= logProbTolerance) {
+		t.Errorf("log probabilities must be within %g", logProbTolerance)
 	}
 }
 

@@ -1,9 +1,12 @@
-// Lets gorgonia.org/cu compile against CUDA 13, which changed five of the calls that
-// it uses. The driver still exports their earlier forms. This folder goes first on
-// the include path.
+// Adapts the toolkit's header for gorgonia.org/cu. This folder goes first on the include path.
 #pragma once
 #include_next <cuda.h>
 
+// cu's init ends the process if this fails. Package startup makes the real call.
+static inline CUresult minigptSkipInit(unsigned int flags) { return CUDA_SUCCESS; }
+#define cuInit minigptSkipInit
+
+// CUDA 13 changed five of the calls that cu uses. The driver still exports their earlier forms.
 #if CUDA_VERSION >= 13000
 #undef cuCtxCreate
 #undef cuMemAdvise

@@ -26,7 +26,7 @@ import (
 	"github.com/minigpt-go/minigpt/internal/compute/ranks"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/launch"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/ptx"
-	_ "github.com/minigpt-go/minigpt/kernels/cuda/internal/startup" // speaks before cu's init can
+	"github.com/minigpt-go/minigpt/kernels/cuda/internal/startup"
 )
 
 // Context is one GPU's primary context with a stream. Unless they say otherwise,
@@ -50,6 +50,9 @@ type Context struct {
 // Open returns the context of a GPU, which the caller must close. A negative ordinal
 // takes the local rank's card, or the only one, as when a scheduler hides the others.
 func Open(ordinal int) (*Context, error) {
+	if startup.Err != nil {
+		return nil, fmt.Errorf("%w, or use the device cpu", startup.Err)
+	}
 	count, err := cu.NumDevices()
 	if err != nil {
 		return nil, fmt.Errorf("counting the GPUs: %w", err)

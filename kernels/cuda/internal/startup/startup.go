@@ -1,43 +1,38 @@
 //go:build gpu
 
-// Package startup explains a driver that will not start. gorgonia.org/cu ends the
-// process in its init when that happens, with an unhelpful line on stdout. Go
-// initialises packages in the order of their paths, so this one gets there first,
-// provided that it imports nothing that cu does not.
+// Package startup loads and starts the driver, and explains one that will not start.
+// scripts/cuda-env.sh leaves the driver's functions unbound until their first call, so
+// a machine without one gets this far. None may be called if [Err] is set.
 package startup
 
 // #cgo LDFLAGS: -lcuda -ldl
 // #include <cuda.h>
 // #include <dlfcn.h>
+// #undef cuInit // the shim's stand-in
 // static int loadDriver(void) { return dlopen("libcuda.so.1", RTLD_NOW | RTLD_GLOBAL) != NULL; }
 import "C"
 
 import (
+	"errors"
 	"fmt"
-	"os"
 )
 
-func init() {
-	if cause := startDriver(); cause != "" {
-		fmt.Fprintf(os.Stderr, "minigpt: %s, or use the default build, which needs no GPU\n", cause)
-		os.Exit(1)
-	}
-}
+// Err is why the driver did not start, or nil. It is tried as the process begins,
+// since a program may use gorgonia.org/cu itself before it opens a device.
+var Err = startDriver()
 
-// startDriver returns why it could not. scripts/cuda-env.sh leaves the driver's
-// functions unbound until their first call, so that its absence gets this far.
-func startDriver() string {
+func startDriver() error {
 	if C.loadDriver() == 0 {
-		return "the NVIDIA driver (libcuda.so.1) cannot be loaded; install it (in a container, pass the GPU through)"
+		return errors.New("the NVIDIA driver (libcuda.so.1) cannot be loaded; install it (in a container, pass the GPU through)")
 	}
 	switch result := C.cuInit(0); result {
 	case C.CUDA_SUCCESS:
-		return ""
+		return nil
 	case C.CUDA_ERROR_NO_DEVICE:
-		return "no GPU is visible; check nvidia-smi and CUDA_VISIBLE_DEVICES"
+		return errors.New("no GPU is visible; check nvidia-smi and CUDA_VISIBLE_DEVICES")
 	case C.CUDA_ERROR_STUB_LIBRARY:
-		return "the libcuda.so.1 in use is the toolkit's stub; install the NVIDIA driver and keep the stub off LD_LIBRARY_PATH"
+		return errors.New("the libcuda.so.1 in use is the toolkit's stub; install the NVIDIA driver and keep the stub off LD_LIBRARY_PATH")
 	default:
-		return fmt.Sprintf("the NVIDIA driver did not start (CUDA error %d); check that nvidia-smi works", result)
+		return fmt.Errorf("the NVIDIA driver did not start (CUDA error %d); check that nvidia-smi works", result)
 	}
 }

@@ -1,6 +1,6 @@
 # The default: a first model in about a minute on two cores.
 architecture: qwen3
-vocabulary_size: 1536
+vocabulary_size: 1024
 context_length: 128
 width: 96
 layers: 3
@@ -12,12 +12,12 @@ tied_embeddings: false
 dropout: 0.0
 initialization: zero_outputs
 
-steps: 1700
+steps: 2200
 batch_size: 8
 accumulation: 1
 optimizer: muon
 learning_rate: 4e-3
-muon_rate_factor: 5
+muon_rate_factor: 7.5
 embedding_rate_factor: 25
 muon_momentum: 0.95
 schedule: wsd
@@ -27,7 +27,7 @@ decay_to: 0.0
 beta1: 0.9
 beta2: 0.99
 adam_epsilon: 1e-10
-weight_decay: 0.08
+weight_decay: 0.05
 clip_norm: 1.0
 eval_every: 400
 seed: 1

@@ -43,7 +43,7 @@ stage "Pretrain"
 "$minigpt" train --data manual.txt --steps "${STEPS:-2000}" --out runs/base
 
 stage "Tune it to chat"
-"$minigpt" train --init runs/base --data chats.jsonl --val-data held-out.jsonl --steps "${CHAT_STEPS:-1500}" --batch-size 16 --out runs/chat
+"$minigpt" train --init runs/base --data chats.jsonl --val-data held-out.jsonl --steps "${CHAT_STEPS:-2500}" --batch-size 16 --out runs/chat
 "$minigpt" runs
 
 stage "Export"

@@ -86,7 +86,7 @@ func (c Config) withEpochsAs(steps int) Config {
 }
 
 // Past five passes over a text the default run learns it by heart, but it needs some steps to learn anything.
-const mostDefaultEpochs, fewestDefaultSteps = 5, 400
+const mostDefaultEpochs, fewestDefaultSteps = 5, 100
 
 func (c Config) defaultShortenedTo(steps int) Config {
 	if c.Steps == c.unchosen.steps {

@@ -132,7 +132,7 @@ func TestAShortTextShortensOnlyTheDefaultLength(t *testing.T) {
 		config          Config
 		sequences, want int
 	}{
-		{load(""), 1280, 800}, {load("quick", "width=48"), 3, 400}, {load(""), 5000, 2200},
+		{load(""), 1280, 800}, {load("quick", "width=48"), 3, 100}, {load(""), 5000, 2200},
 		{load("", "steps=2200"), 640, 2200}, {assigned, 640, 3000}, {load("tiny"), 640, 2000},
 	} {
 		fitted, err := c.config.forData(c.sequences)

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Compiles kernels/cuda/src to the PTX that the program embeds. Run it after changing a
-# kernel. Every module is built for sm_80, and also for sm_90 if it has Hopper code.
+# kernel. A module is built for sm_80, unless its name starts with hopper_. It is also built for sm_90a,
+# which only Hopper runs, if it has warpgroup products, or else for sm_90 if it has other Hopper code.
 #
 # Usage: [NVCC=path] scripts/build-ptx.sh [MODULE...]
 set -euo pipefail
@@ -20,8 +21,11 @@ if (($# == 0)); then
 	set -- *.cu
 fi
 for module in "${@%.cu}"; do
-	echo "$module" 80
-	if gcc -x c++ -MM -MG "$module.cu" | grep -q hopper.cuh; then echo "$module" 90; fi
+	[[ $module == hopper_* ]] || echo "$module" 80
+	case $(gcc -x c++ -MM -MG "$module.cu") in
+	*wgmma.cuh*) echo "$module" 90a ;;
+	*hopper.cuh*) echo "$module" 90 ;;
+	esac
 done | while read -r module target; do
 	printf '%s\0' "-arch=sm_$target" "$module.cu" "-o=$out/$module.sm_$target.ptx"
 done | xargs -0 -n 3 -P "$(nproc)" "$nvcc" -ccbin gcc -std=c++17 -ptx -Werror all-warnings

@@ -16,9 +16,10 @@ import (
 // maxHeadDim follows attention.cuh.
 const maxHeadDim = 256
 
-// onTensorCores reports whether the flash kernels cover the step.
-func (p *pass) onTensorCores(s *backend.Step) bool {
-	return p.typ == dtype.BF16 && slices.Contains([]int{32, 64, 128, 256}, s.HeadDim) && at(s.In[0])%16 == 0
+// flash also reports whether the flash kernels cover the step.
+func (p *pass) flash(s *backend.Step) (launch.Shape, bool) {
+	shape := launch.Flash(p.device.Card, s.HeadDim)
+	return shape, p.typ == dtype.BF16 && slices.Contains([]int{32, 64, 128, 256}, s.HeadDim) && (at(s.In[0])|optional(s.In, 1))%16 == 0 && shape.SharedBytes <= p.device.SharedBytes
 }
 
 // windowAndScale are as attention.cuh takes them.
@@ -42,9 +43,9 @@ func (p *pass) attention(s *backend.Step) {
 	window, scale := windowAndScale(s)
 	run := func(kernel string, heads int, operands ...uint64) {
 		module, shape := "attention", launch.WarpPerHead(p.rows, heads)
-		flash := launch.Flash(cmp.Or(p.Packed, p.rows/s.SequenceLength), s.SequenceLength, heads, s.HeadDim)
-		if p.onTensorCores(s) && flash.SharedBytes <= p.device.SharedBytes {
+		if flash, suits := p.flash(s); suits {
 			module, shape = fmt.Sprint("flash_", s.HeadDim), flash
+			shape.Grid[0] = cmp.Or(p.Packed, p.rows/s.SequenceLength) * heads * launch.FlashTiles(s.SequenceLength)
 		}
 		p.launch(module, kernel, shape, append([]uint64{
 			integer(p.rows), integer(s.SequenceLength), integer(s.Heads), integer(s.KVHeads), integer(s.HeadDim),
@@ -55,29 +56,10 @@ func (p *pass) attention(s *backend.Step) {
 		run("attention", s.Heads, at(s.In[0]), at(s.Out[0]), at(s.Out[1]))
 		return
 	}
-	operands := []uint64{at(s.In[0]), at(s.In[1]), at(s.In[2]), at(s.In[3]), p.take(4 * p.rows * s.Heads), at(s.Out[0])}
+	operands := []uint64{at(s.In[0]), at(s.In[1]), at(s.In[2]), at(s.In[3]), p.take(3 * 4 * p.rows * s.Heads), at(s.Out[0])}
+	if _, suits := p.flash(s); suits {
+		operands = append(operands, p.takeBiasGradient(s))
+	}
 	run("queryGradients", s.Heads, operands...)
 	run("keyGradients", s.KVHeads, operands...)
-}
-
-func (p *pass) cachedAttention(s *backend.Step) {
-	window, scale := windowAndScale(s)
-	rows := p.CachedRows
-	if s.Window > 0 {
-		rows = p.WindowRows
-	}
-	arguments := []uint64{
-		integer(p.rows), integer(s.Heads), integer(s.KVHeads), integer(s.HeadDim), window, scale, integer(s.Layer),
-		p.block, p.inCall(rows), at(s.In[0]),
-	}
-	shape := launch.BlockPerRow(p.rows, s.KVHeads*s.HeadDim)
-	shape.Overlap = true
-	p.launch("paged", "storeKeysAndValues", shape, arguments...)
-
-	kernel, shape := "attention", launch.WarpPerHead(p.rows, s.Heads)
-	if p.onTensorCores(s) {
-		kernel, shape = fmt.Sprint("flash", s.HeadDim), launch.FlashPages(p.device.Card, p.rows, s.Heads, s.KVHeads, s.HeadDim)
-	}
-	shape.Overlap = true
-	p.launch("paged", kernel, shape, append(arguments, at(s.Out[0]))...)
 }

@@ -21,6 +21,12 @@ func (p *pass) elementwise(s *backend.Step, kernel string, arguments ...uint64) 
 		slices.Concat([]uint64{integer(p.rows), integer(cols)}, arguments, []uint64{at(s.Out[0])})...)
 }
 
+func (p *pass) slice(s *backend.Step) {
+	cols := s.Out[0].Cols
+	p.launch("elementwise", "slice", launch.Elementwise(p.rows, cols),
+		integer(p.rows), integer(cols), integer(s.In[0].Cols), integer(s.FirstCol), at(s.In[0]), at(s.Out[0]))
+}
+
 func (p *pass) embeddingBackward(s *backend.Step) {
 	cols, ids, first, second := s.In[0].Cols, p.Tokens, at(s.WeightGrads[0]), optional(s.WeightGrads, 1)
 	if first == 0 { // the tokens' table is frozen

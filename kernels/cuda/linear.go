@@ -3,7 +3,6 @@
 package cuda
 
 import (
-	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/cublaslt"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/launch"
@@ -82,32 +81,46 @@ func (w part) inputsByOutputs(s *backend.Step) cublaslt.Matrix {
 	return w.weight.T()
 }
 
-func (p *pass) linear(s *backend.Step) {
-	kernel := "matvec"
-	if s.Transposed {
-		kernel = "matvecTransposed"
-	}
-	for _, w := range parts(s, s.Weights, s.Biases) {
-		x, y := p.inUse(s.In[0]).Columns(w.firstInput, w.inputs), p.inUse(s.Out[0]).Columns(w.first, w.width)
-		var residual uint64
+// product is one part's y = x·weight + bias + residual.
+type product struct {
+	part
+	step     *backend.Step
+	x, y     cublaslt.Matrix
+	residual uint64
+	whole    bool // the step has no other part
+}
+
+func (p *pass) products(s *backend.Step) (products []product) {
+	all := parts(s, s.Weights, s.Biases)
+	for _, w := range all {
+		m := product{part: w, step: s, whole: len(all) == 1, x: p.inUse(s.In[0]).Columns(w.firstInput, w.inputs), y: p.inUse(s.Out[0]).Columns(w.first, w.width)}
 		if s.Residual.Present() {
-			residual = whole(s.Residual).Columns(w.first, w.width).Address
+			m.residual = whole(s.Residual).Columns(w.first, w.width).Address
 		}
-		if w.weight.Type.Quantised() {
-			p.multiplyTiles(y, x, w.weight, residual, w.bias)
-			continue
-		}
-		shape, suits := launch.Matvec(p.rows, x.Cols, w.width)
-		if suits && !s.Grouped && p.typ == dtype.BF16 && (!s.Transposed || y.Type == dtype.BF16) && x.Aligned() && w.weight.Aligned() {
-			p.launchAs(y.Type, "matvec", kernel, shape, integer(p.rows), integer(x.Cols), integer(y.Cols), integer(y.Stride),
-				x.Address, w.weight.Address, w.bias, residual, y.Address)
-		} else {
-			p.multiply(y, x, w.inputsByOutputs(s), residual, w.bias)
+		products = append(products, m)
+	}
+	return products
+}
+
+func (p *pass) linear(s *backend.Step) {
+	for _, m := range p.products(s) {
+		switch {
+		case m.weight.Type.Quantised():
+			p.multiplyTiles(m.y, m.x, m.weight, m.residual, m.bias)
+		case m.suitsMatvec():
+			p.matvec(m, nil)
+		case p.suitsStrips(m):
+			p.strips(m)
+		case !p.productWithEnding(m):
+			p.multiply(m.y, m.x, m.inputsByOutputs(s), m.residual, m.bias)
 		}
 	}
 }
 
 func (p *pass) linearBackwardInput(s *backend.Step) {
+	if p.productWithGELUBackward(s) {
+		return
+	}
 	for i, w := range parts(s, s.Weights, nil) {
 		dx, dy := p.inUse(s.Out[0]).Columns(w.firstInput, w.inputs), p.inUse(s.In[0]).Columns(w.first, w.width)
 		var addend uint64
@@ -120,14 +133,25 @@ func (p *pass) linearBackwardInput(s *backend.Step) {
 	}
 }
 
+// takeBiasGradient is where the sums of the columns of s.Out[0] must be added, if the next
+// step would do that, or else 0. The caller then does it in that step's place.
+func (p *pass) takeBiasGradient(s *backend.Step) uint64 {
+	next := p.next()
+	if next == nil || next.Kind != backend.LinearBackwardWeights || next.In[0] != s.Out[0] || len(next.BiasGrads) != 1 {
+		return 0
+	}
+	p.biasSummed = next
+	return at(next.BiasGrads[0])
+}
+
 func (p *pass) linearBackwardWeights(s *backend.Step) {
 	for _, w := range parts(s, s.WeightGrads, s.BiasGrads) {
 		x, dy := p.inUse(s.In[1]).Columns(w.firstInput, w.inputs), p.inUse(s.In[0]).Columns(w.first, w.width)
-		if w.bias != 0 {
+		if w.bias != 0 && p.biasSummed != s {
 			shape := launch.SumColumns(p.device.Card, p.rows, dy.Cols)
 			count := shape.Grid[1]
 			sums := p.take(4 * count * dy.Cols)
-			p.launch("norm", "sumColumns", shape, integer(p.rows), integer(dy.Cols), integer(dy.Stride), dy.Address, sums)
+			p.launch("sums", "sumColumns", shape, integer(p.rows), integer(dy.Cols), integer(dy.Stride), dy.Address, sums)
 			p.addParts(count, dy.Cols, sums, w.bias)
 		}
 		switch {

@@ -44,18 +44,21 @@ func (p *pass) crossEntropy(s *backend.Step) {
 
 	losses := p.take(4 * p.rows)
 	chunk := p.scratchMatrix(min(p.rows, launch.LossChunkRows(head.Rows*p.typ.Size())), head.Rows, p.typ)
-	for first := 0; first < p.rows; first += chunk.Rows {
+	for first, used := 0, p.scratchUsed; first < p.rows; first += chunk.Rows {
+		p.scratchUsed = used
 		logits := chunk.Slice(0, min(chunk.Rows, p.rows-first))
-		x := whole(s.In[0]).Slice(first, logits.Rows)
-		if quantised {
-			p.multiplyTiles(logits, x, head, 0, 0)
-		} else {
-			p.multiply(logits, x, head.T(), 0, 0)
+		c := lossChunk{
+			x: whole(s.In[0]).Slice(first, logits.Rows), head: head, logits: logits, vocabulary: vocabulary,
+			targets: p.inCall(p.Targets + 4*first), losses: losses + uint64(4*first),
 		}
-		p.launch("logits", "crossEntropy", launch.BlockPerRow(logits.Rows, min(logits.Cols/16, 512)), integer(vocabulary), integer(logits.Stride),
-			p.block, p.inCall(p.Targets+4*first), flag(differentiate), logits.Address, losses+uint64(4*first))
 		if differentiate {
-			p.multiplyBack(whole(s.Out[1]).Slice(first, logits.Rows), logits, head, 0)
+			c.dx = whole(s.Out[1]).Slice(first, logits.Rows)
+		}
+		x := c.x
+		if p.suitsWarpgroups(product{part: part{weight: head}, step: s, x: x, y: logits}) && c.dx.Aligned() {
+			x = p.lossByExponents(c, trainsHead)
+		} else {
+			p.lossByLogits(c)
 		}
 		if !trainsHead {
 			continue
@@ -71,4 +74,46 @@ func (p *pass) crossEntropy(s *backend.Step) {
 		p.add(total, total.Address, grad.Address, grad.Stride)
 	}
 	p.launch("logits", "sumLosses", launch.BlockPerRow(1, launch.MostThreads), integer(p.rows), p.block, losses, at(s.Out[0]))
+}
+
+// lossChunk is some rows of a CrossEntropy. dx is absent unless it differentiates.
+type lossChunk struct {
+	x, head, logits, dx cublaslt.Matrix
+	vocabulary          int
+	targets, losses     uint64
+}
+
+// lossByLogits leaves the gradient of the logits in their place.
+func (p *pass) lossByLogits(c lossChunk) {
+	if c.head.Type.Quantised() {
+		p.multiplyTiles(c.logits, c.x, c.head, 0, 0)
+	} else {
+		p.multiply(c.logits, c.x, c.head.T(), 0, 0)
+	}
+	shape, kept := launch.CrossEntropy(p.device.Card, c.logits.Rows, c.logits.Cols, p.typ.Size())
+	p.launch("logits", "crossEntropy", shape, integer(c.vocabulary), integer(c.logits.Stride), integer(kept),
+		p.block, c.targets, flag(c.dx.Rows > 0), c.logits.Address, c.losses)
+	if c.dx.Rows > 0 {
+		p.multiplyBack(c.dx, c.logits, c.head, 0)
+	}
+}
+
+// lossByExponents follows hopper_exponents.cu. The head's gradient is the transpose of c.logits times its result.
+func (p *pass) lossByExponents(c lossChunk, trainsHead bool) (scaled cublaslt.Matrix) {
+	rows, width, differentiates := integer(c.x.Rows), integer(c.x.Cols), flag(c.dx.Rows > 0)
+	tiles, byWarps := launch.ProductTiles(c.vocabulary), launch.WarpPerHead(c.x.Rows, 1)
+	shifts, sums := p.take(4*c.x.Rows), p.take(4*tiles*c.x.Rows)
+	if trainsHead {
+		scaled = p.scratchMatrix(c.x.Rows, c.x.Cols, c.x.Type)
+	}
+	p.launch("hopper_exponents", "findShifts", byWarps, rows, width, c.targets, c.x.Address, c.head.Address, shifts)
+	p.launch("hopper_products", "exponent", p.productsShape(c.x, c.head, c.logits, c.logits.Address),
+		rows, width, integer(c.vocabulary), 0, differentiates, sums, shifts, p.block, 0, 0, 0)
+	p.launch("hopper_exponents", "finishRows", launch.FinishRows(c.x.Rows), rows, integer(c.vocabulary), width, integer(c.logits.Stride), integer(tiles),
+		p.block, c.targets, c.x.Address, c.head.Address, sums, shifts, c.losses, differentiates*c.logits.Address, scaled.Address)
+	if c.dx.Rows > 0 {
+		p.multiply(c.dx, c.logits, c.head, 0, 0)
+		p.launch("hopper_exponents", "scaleRows", byWarps, rows, width, shifts, c.dx.Address)
+	}
+	return scaled
 }

@@ -3,6 +3,8 @@
 package cuda
 
 import (
+	"fmt"
+
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/launch"
 )
@@ -15,31 +17,38 @@ func isNorm(kind backend.Kind) bool {
 }
 
 func (p *pass) norm(s *backend.Step) {
+	if p.normIntoLinear(s) {
+		return
+	}
 	cols := s.In[0].Cols
-	shape := launch.BlockPerRow(p.rows, launch.Eights(cols))
-	shape.Overlap = true
-	p.launch("norm", "norm", shape, integer(cols), flag(s.Kind == backend.LayerNorm), float(s.Epsilon), float(s.GainOffset),
-		at(s.In[0]), at(s.Weights[0]), optional(s.Biases, 0), at(s.Residual), at(s.Out[0]))
+	shape, pieces := launch.Norm(p.device.Card, p.rows, cols, p.typ.Size())
+	p.launch("norm", forType(fmt.Sprint("norm", pieces), p.typ), shape, integer(p.rows), integer(cols), flag(s.Kind == backend.LayerNorm),
+		float(s.Epsilon), float(s.GainOffset), at(s.In[0]), at(s.Weights[0]), optional(s.Biases, 0), at(s.Residual), at(s.Out[0]))
 }
 
 func (p *pass) normBackward(s *backend.Step) {
-	cols := s.In[0].Cols
-	shape := launch.NormBackward(p.device.Card, p.rows, cols)
-	count := shape.Grid[0]
-	gains, biases := p.take(4*count*cols), uint64(0)
-	if len(s.BiasGrads) > 0 {
-		biases = p.take(4 * count * cols)
+	last, dropout := s, &backend.Step{}
+	if next := p.fusedWith(backend.FusedAndKept); next != nil && !next.Residual.Present() {
+		p.skip()
+		last, dropout = next, next
 	}
-	p.launch("norm", "normBackward", shape, integer(p.rows), integer(cols), flag(s.Kind == backend.LayerNormBackward), float(s.Epsilon),
-		float(s.GainOffset), at(s.In[0]), at(s.In[1]), at(s.Weights[0]), at(s.Residual), at(s.Out[0]), gains, biases)
-	p.addParts(count, cols, gains, at(s.WeightGrads[0]))
-	p.addParts(count, cols, biases, optional(s.BiasGrads, 0))
+	cols := s.In[0].Cols
+	shape, pieces := launch.NormBackward(p.device.Card, p.rows, cols, p.typ.Size())
+	count := shape.Grid[0]
+	sums := p.take(3 * 4 * count * cols)
+	p.launch("norm", forType(fmt.Sprint("backward", pieces), p.typ), shape, integer(p.rows), integer(cols), flag(s.Kind == backend.LayerNormBackward),
+		float(s.Epsilon), float(s.GainOffset), at(s.In[0]), at(s.In[1]), at(s.Weights[0]), at(s.Residual), at(s.Out[0]), sums,
+		optional(dropout.Out, 0), p.block, uint64(dropout.Stream), float(dropout.Rate), p.ifPacked(p.PaddedRows))
+	p.addParts(count, cols, sums, at(s.WeightGrads[0]), optional(s.BiasGrads, 0), p.takeBiasGradient(last))
 }
 
-// addParts adds count rows of float32 partial sums to total, unless that is 0.
-func (p *pass) addParts(count, cols int, sums, total uint64) {
-	if total == 0 {
+// addParts adds count rows of float32 partial sums to each of up to three totals, unless that is 0.
+func (p *pass) addParts(count, cols int, sums uint64, totals ...uint64) {
+	var all [3]uint64
+	if copy(all[:], totals); all == [3]uint64{} {
 		return
 	}
-	p.launch("norm", "addParts", launch.BlockPerRow(launch.Eights(cols), launch.MostThreads), integer(count), integer(cols), sums, total)
+	shape := launch.BlockPerRow(launch.Eights(cols), launch.MostThreads)
+	shape.Grid[1] = len(totals)
+	p.launch("sums", "addParts", shape, integer(count), integer(cols), sums, all[0], all[1], all[2])
 }

@@ -37,6 +37,14 @@ var launchers = map[backend.Kind]func(*pass, *backend.Step){
 	backend.GatherRows:     func(p *pass, s *backend.Step) { p.elementwise(s, "gatherRows", p.inCall(p.LogitRowList), at(s.In[0])) },
 	backend.Add:            func(p *pass, s *backend.Step) { p.add(p.inUse(s.Out[0]), at(s.In[0]), at(s.In[1]), s.In[1].Cols) },
 	backend.Scale:          func(p *pass, s *backend.Step) { p.elementwise(s, "scale", float(s.Factor()), at(s.In[0])) },
+	backend.Mul:            func(p *pass, s *backend.Step) { p.elementwise(s, "mul", at(s.In[0]), at(s.In[1])) },
+	backend.Activation: func(p *pass, s *backend.Step) {
+		p.elementwise(s, "activation", flag(s.Function == backend.Sigmoid), at(s.In[0]))
+	},
+	backend.ActivationBackward: func(p *pass, s *backend.Step) {
+		p.elementwise(s, "activationBackward", flag(s.Function == backend.Sigmoid), at(s.In[0]), at(s.In[1]))
+	},
+	backend.Slice: (*pass).slice,
 	backend.Dropout: func(p *pass, s *backend.Step) {
 		p.elementwise(s, "dropout", p.block, uint64(s.Stream), float(s.Rate), p.ifPacked(p.PaddedRows), at(s.In[0]), at(s.Residual))
 	},

@@ -34,7 +34,7 @@ func withEveryKernel(t *testing.T, test func(*testing.T, *kernels.Device)) {
 	t.Run("best", func(t *testing.T) { test(t, open(t, "cuda")) })
 	t.Run("general", func(t *testing.T) {
 		if testing.Short() {
-			t.Skip("these differ from the best only in how they are launched")
+			t.Skip("a sanitizer takes minutes for each set of kernels")
 		}
 		t.Setenv("MINIGPT_CUDA", "general")
 		test(t, open(t, "cuda"))
@@ -49,6 +49,7 @@ func TestOpsAgreeWithTheCPU(t *testing.T) {
 		for typ, tolerance := range map[dtype.Type]float64{dtype.F32: 3e-5, dtype.BF16: 8e-2} {
 			t.Run(typ.String(), func(t *testing.T) {
 				optable.Agree(t, optable.Subject{Backend: backend.Of(gpu), Activations: typ}, cpu, tolerance)
+				optable.AgreeOnFusions(t, optable.Subject{Backend: backend.Of(gpu), Activations: typ}, cpu, tolerance)
 			})
 		}
 	})

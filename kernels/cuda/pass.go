@@ -25,15 +25,17 @@ type pass struct {
 	err                 error
 
 	// Of the current step.
+	index       int
 	rows        int
 	typ         dtype.Type
 	scratchUsed int
 	mostScratch int
+	biasSummed  *backend.Step // by the step before it
 }
 
 func (p *pass) all() error {
-	for i := range p.steps {
-		s := &p.steps[i]
+	for ; p.index < len(p.steps); p.index++ {
+		s := &p.steps[p.index]
 		p.rows, p.typ, p.scratchUsed = p.Rows, activationsOf(s), 0
 		if s.OnLogitRows {
 			p.rows = p.LogitRows
@@ -49,6 +51,25 @@ func (p *pass) all() error {
 	return p.err
 }
 
+// next is the step after the current one, or nil.
+func (p *pass) next() *backend.Step {
+	if p.index+1 == len(p.steps) {
+		return nil
+	}
+	return &p.steps[p.index+1]
+}
+
+// fusedWith is the next step if the current one's Fusion is at least that, or else nil.
+// A launcher that runs it too must skip it.
+func (p *pass) fusedWith(least backend.Fusion) *backend.Step {
+	if p.steps[p.index].Fusion < least {
+		return nil
+	}
+	return p.next()
+}
+
+func (p *pass) skip() { p.index++ }
+
 // launch starts the instance of a kernel for the current step's type.
 func (p *pass) launch(module, kernel string, shape launch.Shape, arguments ...uint64) {
 	p.launchAs(p.typ, module, kernel, shape, arguments...)
@@ -60,8 +81,6 @@ func (p *pass) launchAs(typ dtype.Type, module, name string, shape launch.Shape,
 	}
 	kernel, err := p.device.Kernel(ptx.Name{Module: module, Kernel: name, Type: typ})
 	if p.err = err; err == nil && !p.dryRun {
-		// Only decoding has kernels so short that starting early matters.
-		shape.Overlap = shape.Overlap && p.Cached && p.device.Capability >= 90
 		p.err = kernel.Launch(p.device.Stream, shape, arguments...)
 	}
 }

@@ -12,7 +12,9 @@ import (
 
 // turn launches a kernel of rope.cu or rope_rows.cu, with these arguments after those that they all take.
 func (p *pass) turn(s *backend.Step, module, kernel string, shape launch.Shape, arguments ...uint64) {
-	shape.Overlap = true
+	if p.ropeIntoAttention(s) {
+		return
+	}
 	p.launch(module, kernel, shape, slices.Concat([]uint64{
 		integer(p.rows), integer(s.Heads), integer(s.KVHeads), integer(s.HeadDim), integer(len(s.Frequencies)),
 		float(s.Factor()), p.inCall(p.Positions), p.frequenciesOf(s),

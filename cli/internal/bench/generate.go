@@ -46,6 +46,7 @@ func (g Generation) Measure(ctx context.Context, sampler *inference.Sampler, dev
 	warmUps := [][][]int32{{{0}}}
 	if !onCPU(backend.Of(device)) {
 		warmUps = append(warmUps, newPrompts(), newPrompts())
+		options.MaxTokens = min(3, g.NewTokens+1)
 	}
 	for _, prompts := range warmUps {
 		if _, err := sampler.Generate(ctx, prompts, options); err != nil {

@@ -15,6 +15,7 @@ type Decoder interface {
 	// Either store may be nil.
 	Pages() backend.PageStore
 	WindowPages() backend.PageStore
+	Rows() int
 	Run(*backend.Call) error
 	Logits(rows int) ([]float32, error)
 	LogitRow(row int) ([]float32, error)

@@ -55,6 +55,7 @@ func (d *hashDecoder) failure() error {
 	return nil
 }
 
+func (d *hashDecoder) Rows() int                      { return engine.MaxRows }
 func (d *hashDecoder) Pages() backend.PageStore       { return d.full.orNil() }
 func (d *hashDecoder) WindowPages() backend.PageStore { return d.windowed.orNil() }
 

@@ -41,6 +41,9 @@ func (o Output) EachRow(use func(i int, logits []float32) error) error {
 // Logits fetches one row, which the caller may change.
 func (o Output) Logits(i int) ([]float32, error) { return o.decoder.LogitRow(i) }
 
+// Rows is the most tokens in a chunk.
+func (c *Cache) Rows() int { return c.decoder.Rows() }
+
 // Mask names the ids that no Choice may draw.
 func (c *Cache) Mask(ids []int32) { c.call.Masked = ids }
 
@@ -91,7 +94,7 @@ func (c *Cache) runChunks(ctx context.Context, inputs []Input, receive func(Outp
 	for i, in := range inputs {
 		for done := 0; done < len(in.Tokens); {
 			withoutLogits := max(len(in.Tokens)-in.Logits-done, 0)
-			count := min(len(in.Tokens)-done, engine.MaxRows-len(c.call.Tokens), withoutLogits+engine.MaxLogitRows-len(c.rows))
+			count := min(len(in.Tokens)-done, c.Rows()-len(c.call.Tokens), withoutLogits+engine.MaxLogitRows-len(c.rows))
 			if count > 0 {
 				if err := c.addSegment(i, in, done, count); err != nil {
 					return err

@@ -228,6 +228,8 @@ func (s *Scheduler) plan() {
 	}
 	if decoding {
 		budget = min(max(budget, backend.PageTokens), s.Chunk)
+	} else {
+		budget = s.cache.Rows()
 	}
 	give := func(q *Sequence, most int) {
 		if q.branch > q.Evaluated() {
@@ -248,7 +250,7 @@ func (s *Scheduler) plan() {
 }
 
 // greedy stands in where the device draws for other rows, since it does so for all or none.
-var greedy = slices.Repeat([]backend.Choice{{TopP: 1, Penalty: 1}}, engine.MaxRows)
+var greedy = slices.Repeat([]backend.Choice{{TopP: 1, Penalty: 1}}, engine.MaxAcceleratorRows)
 
 func (s *Scheduler) gather() {
 	s.batch, s.inputs, s.drawsOnDevice = s.batch[:0], s.inputs[:0], false

@@ -30,7 +30,21 @@ type Step struct {
 	// OnLogitRows makes the step work on len(Call.LogitRows) rows, and do nothing
 	// when there are none. Other steps work on len(Call.Tokens) rows.
 	OnLogitRows bool
+	Fusion      Fusion
 }
+
+// Fusion says whether a backend may run a step and the next as one. If so, the next step's In[0] is
+// this one's Out[0], and nothing that a run of such steps writes overlaps what it reads from earlier ones.
+type Fusion uint8
+
+// The kinds of Fusion.
+const (
+	Unfused Fusion = iota
+	// FusedAndKept means that a later step reads Out[0] too.
+	FusedAndKept
+	// Fused means that none does, so it need not be stored.
+	Fused
+)
 
 // Call is the input of one run. The caller has checked every index in it.
 type Call struct {

@@ -12,10 +12,11 @@ import (
 )
 
 // The most token rows, and rows of logits, in one call to a Decoder. Its plan is
-// made once, for these sizes.
+// made once, for these sizes. It takes more rows to fill an accelerator.
 const (
-	MaxRows      = 512
-	MaxLogitRows = 64
+	MaxRows            = 512
+	MaxAcceleratorRows = 2048
+	MaxLogitRows       = 64
 )
 
 // Decoder computes logits for tokens that extend cached sequences.
@@ -23,15 +24,19 @@ type Decoder struct {
 	resources
 	network            *graph.Network
 	pages, windowPages backend.PageStore
+	rows               int
 	forward            compiled
 	logits             []float32 // a copy of the device's; unused on a host
 }
 
 // NewDecoder returns a Decoder, which the caller must close.
 func NewDecoder(b backend.Backend, network *graph.Network) (*Decoder, error) {
-	d := &Decoder{resources: resources{backend: b, precision: StoredPrecision(b, network)}, network: network}
+	d := &Decoder{resources: resources{backend: b, precision: StoredPrecision(b, network)}, network: network, rows: MaxRows}
+	if _, large := b.(backend.Accelerator); large {
+		d.rows = MaxAcceleratorRows
+	}
 	d.pages, d.windowPages = d.pageStore(network.Pages), d.pageStore(network.WindowPages)
-	plan := d.plan(network, graph.Options{Purpose: graph.Generate, Rows: MaxRows, LogitRows: MaxLogitRows})
+	plan := d.plan(network, graph.Options{Purpose: graph.Generate, Rows: d.rows, LogitRows: MaxLogitRows})
 	d.requireMemory(plan.ArenaBytes, "generating", "use a smaller model")
 	memory := graph.Memory{Arena: d.alloc(plan.ArenaBytes), Weights: d.storedWeights(network.Params), Pages: d.pages, WindowPages: d.windowPages}
 	d.forward = d.bind(plan, memory)
@@ -49,6 +54,9 @@ func (d *Decoder) pageStore(shape backend.PageShape) (store backend.PageStore) {
 	}
 	return store
 }
+
+// Rows is the most tokens that a call may have.
+func (d *Decoder) Rows() int { return d.rows }
 
 // Pages is the store that the segments' Pages refer to. It is nil if every layer has a window.
 func (d *Decoder) Pages() backend.PageStore { return d.pages }
@@ -74,7 +82,7 @@ func (d *Decoder) Run(call *backend.Call) error {
 		}
 		rows += segment.Rows
 	}
-	if rows < 1 || rows > MaxRows || len(call.Tokens) != rows || len(call.Positions) != rows || len(call.LogitRows) > MaxLogitRows {
+	if rows < 1 || rows > d.rows || len(call.Tokens) != rows || len(call.Positions) != rows || len(call.LogitRows) > MaxLogitRows {
 		return fmt.Errorf("a call of %d tokens, %d positions and %d logit rows does not fit its %d rows of segments or the limits",
 			len(call.Tokens), len(call.Positions), len(call.LogitRows), rows)
 	}

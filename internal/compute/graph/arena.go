@@ -61,7 +61,7 @@ func (p *Plan) lifetimes() []*block {
 				blocks = append(blocks, blockOf[v])
 			}
 			b := blockOf[v]
-			b.last, b.values = max(i, lastRead[v]), append(b.values, v)
+			b.last, b.values = p.lastFused(min(max(i, lastRead[v]), len(p.steps)-1)), append(b.values, v)
 		}
 	}
 	return blocks

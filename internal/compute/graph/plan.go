@@ -35,6 +35,7 @@ type step struct {
 	in, weights, biases, weightGrads, biasGrads []*value
 	out                                         []*value
 	residual                                    *value
+	fusion                                      backend.Fusion
 }
 
 func (s *step) reads() []*value {
@@ -60,6 +61,7 @@ func NewPlan(network *Network, options Options, activations dtype.Type) (*Plan, 
 	if g.adapted {
 		p.recomputeCheapInputs()
 	}
+	p.markFusions()
 	p.placeValues()
 	return p, nil
 }
@@ -227,7 +229,7 @@ func (p *Plan) Bind(memory Memory) (*backend.Program, backend.Tensor) {
 			Op: s.op, In: memory.tensors(s.in), Out: memory.tensors(s.out),
 			Weights: memory.tensors(s.weights), Biases: memory.tensors(s.biases),
 			WeightGrads: memory.tensors(s.weightGrads), BiasGrads: memory.tensors(s.biasGrads),
-			OnLogitRows: len(s.out) > 0 && s.out[0].onLogitRows,
+			OnLogitRows: len(s.out) > 0 && s.out[0].onLogitRows, Fusion: s.fusion,
 		}
 		if s.residual != nil {
 			bound.Residual = memory.tensor(s.residual)

@@ -24,18 +24,6 @@ struct Heads {
   __device__ float scoreScale() const { return scale * kLog2e; }
 };
 
-template <class T>
-__device__ inline float dot(const T* a, const T* b, int dim) {
-  float sum = 0;
-#pragma unroll 1
-  for (int d = 0; d < dim; d += 8) {
-    const auto x = loadEight(a, d, dim - d), y = loadEight(b, d, dim - d);
-#pragma unroll
-    for (int i = 0; i < 8; i++) sum += x[i] * y[i];
-  }
-  return sum;
-}
-
 // One head's vector, spread over a warp.
 struct WarpVector {
   float parts[kMaxHeadDim / 32] = {};
@@ -103,8 +91,8 @@ struct Sequence {
   }
 };
 
-// All the training kernels, plain and flash, take these. deltas holds dy·y for each
-// query: the kernel for the queries' gradients fills it, and that for the keys' reads it.
+// All the training kernels, plain and flash, take these. deltas has room for three numbers for each query, dy·y
+// among them: the kernel for the queries' gradients fills it, and that for the keys' reads it.
 #define ATTENTION_SHAPE \
   u32 rows, u32 longest, u32 queryHeads, u32 kvHeads, u32 dim, u32 window, float scale, const Call *call, u32 stream, float rate, \
       const u32 *starts, const u32 *paddedRows

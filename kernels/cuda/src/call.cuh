@@ -50,11 +50,11 @@ struct Dropout {
   __device__ bool isOn() const { return threshold > 0; }
   __device__ u32 key(u64 row, u32 heads = 1, u32 head = 0) const { return mix(streamSeed + (firstRow + row) * heads + head); }
 
-  // What to multiply the element by.
-  __device__ float factor(u32 key, u32 column) const {
+  __device__ bool keeps(u32 key, u32 column) const {
     u32 h = key + column * 0x9e3779b9u;
     h = (h ^ h >> 16) * 0x85ebca6bu;
     h = (h ^ h >> 13) * 0xc2b2ae35u;
-    return h >= threshold ? scale : 0;
+    return h >= threshold;
   }
+  __device__ float factor(u32 key, u32 column) const { return keeps(key, column) ? scale : 0; }
 };

@@ -76,6 +76,15 @@ __device__ inline T warpRunningSum(T value) {
 // The block's dynamic shared memory.
 template <class T>
 __device__ inline T& sharedAs() {
-  extern __shared__ __align__(16) unsigned char sharedBytes[];
+  extern __shared__ __align__(1024) unsigned char sharedBytes[];
   return *reinterpret_cast<T*>(sharedBytes);
 }
+
+__device__ inline u32 sharedAddress(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+// Starts copying 16 bytes to shared memory. awaitCopies waits for those of this thread.
+__device__ inline void startCopy(u32 to, const void* from) { asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory"); }
+__device__ inline void awaitCopies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// Asks for a line of 128 bytes to be brought into the second-level cache.
+__device__ inline void prefetch(const void* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }

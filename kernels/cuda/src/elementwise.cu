@@ -1,7 +1,7 @@
 // Ops in which each thread makes up to eight neighbouring elements of a row.
+#include "activations.cuh"
 #include "call.cuh"
 #include "hopper.cuh"
-#include "numbers.cuh"
 
 // This thread's place in a [rows, cols] matrix. count is 0 past the end.
 struct Place {
@@ -78,22 +78,45 @@ __global__ void dropout(u32 rows, u32 cols, const Call* call, u32 stream, float 
 }
 FOR_BOTH_TYPES(dropout)
 
-// GELU(x) is x times this gate.
-struct Gate {
-  float value, slope;
-};
-
-template <class T, bool kExact>
-__device__ inline Gate geluGate(float x) {
-  if (kExact) return {0.5f + 0.5f * erff(x * 0.70710678f), 0.39894228f * expf(-0.5f * x * x)};
-  float t = 0.79788456f * x * (1 + 0.044715f * x * x);
-  if (sizeof(T) == 4) {
-    t = tanhf(t);
-  } else {
-    asm("tanh.approx.f32 %0, %0;" : "+f"(t));  // good to 11 bits, and bfloat16 keeps 8
-  }
-  return {0.5f + 0.5f * t, 0.39894228f * (1 - t * t) * (1 + 0.134145f * x * x)};
+template <class T>
+__global__ void mul(u32 rows, u32 cols, const T* a, const T* b, T* y) {
+  const Place at(rows, cols);
+  if (!at.count) return;
+  const auto first = loadEight(a, at.index, at.count), second = loadEight(b, at.index, at.count);
+  storeEight(y, at.index, at.count, [&](int i) { return first[i] * second[i]; });
 }
+FOR_BOTH_TYPES(mul)
+
+// Column j of y is column first+j of x, which is width wide, or 0 where it has none.
+template <class T>
+__global__ void slice(u32 rows, u32 cols, u32 width, int first, const T* x, T* y) {
+  const Place at(rows, cols);
+  if (!at.count) return;
+  const int from = first + int(at.col);
+  x += u64(at.row) * width;
+  if (from >= 0) return loadEight(x, from, int(width) - from).store(y + at.index, at.count);
+  storeEight(y, at.index, at.count, [&](int i) { return u32(from + i) < width ? widen(x[from + i]) : 0.0f; });
+}
+FOR_BOTH_TYPES(slice)
+
+// These two take a sigmoid or else ReLU.
+template <class T>
+__global__ void activation(u32 rows, u32 cols, u32 isSigmoid, const T* x, T* y) {
+  const Place at(rows, cols);
+  if (!at.count) return;
+  const auto in = loadEight(x, at.index, at.count);
+  storeEight(y, at.index, at.count, [&](int i) { return isSigmoid ? sigmoid(in[i]) : in[i] < 0 ? 0 : in[i]; });
+}
+FOR_BOTH_TYPES(activation)
+
+template <class T>
+__global__ void activationBackward(u32 rows, u32 cols, u32 isSigmoid, const T* dy, const T* y, T* dx) {
+  const Place at(rows, cols);
+  if (!at.count) return;
+  const auto out = loadEight(y, at.index, at.count), grad = loadEight(dy, at.index, at.count);
+  storeEight(dx, at.index, at.count, [&](int i) { return isSigmoid ? grad[i] * out[i] * (1 - out[i]) : out[i] > 0 ? grad[i] : 0; });
+}
+FOR_BOTH_TYPES(activationBackward)
 
 template <class T>
 __global__ void gelu(u32 rows, u32 cols, u32 exact, const T* x, T* y) {
@@ -115,8 +138,6 @@ __global__ void geluBackward(u32 rows, u32 cols, u32 exact, const T* dy, const T
   storeEight(dx, at.index, at.count, [&](int i) { return chain(i, geluGate<T, false>(in[i])); });
 }
 FOR_BOTH_TYPES(geluBackward)
-
-__device__ inline float sigmoid(float x) { return __fdividef(1, 1 + fastExp2(-kLog2e * x)); }
 
 // cols is the width of y; x holds gate beside up.
 template <class T>

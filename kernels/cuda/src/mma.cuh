@@ -22,7 +22,33 @@ __device__ inline void mma32(float (&c)[4], const uint4& upper, const uint4& low
   mma(c, upper.z, lower.z, upper.w, lower.w, b.z, b.w);
 }
 
-__device__ inline uint4 loadQuad(const bf16* from) { return *reinterpret_cast<const uint4*>(from); }
+__device__ inline uint4 loadQuad(const void* from) { return *static_cast<const uint4*>(from); }
+
+// Four matrices of 8×8 from shared memory, as fragments. Each lane gives the address of one row.
+template <bool kTransposed>
+__device__ inline uint4 loadMatrices(u32 row) {
+  uint4 m;
+  if (kTransposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];" : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w) : "r"(row) : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];" : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w) : "r"(row) : "memory");
+  }
+  return m;
+}
+
+// Where element e of a lane's fragment n is, when four warps have 16 rows each.
+__device__ inline u32 ownRow(int e) { return 16 * (warpIndex() % 4) + quadIndex() + e / 2 * 8; }
+__device__ inline u32 ownColumn(int n, int e) { return 8 * n + 2 * quadLane() + e % 2; }
+
+// Calls use(value, n, e) on each element of the fragments.
+template <int kFragments, class Use>
+__device__ inline void forEach(float (&fragments)[kFragments][4], Use use) {
+#pragma unroll
+  for (int n = 0; n < kFragments; n++) {
+#pragma unroll
+    for (int e = 0; e < 4; e++) use(fragments[n][e], n, e);
+  }
+}
 
 // The running softmax of a lane's two rows.
 struct RunningSoftmax {

@@ -1,98 +1,160 @@
-// LayerNorm and RMSNorm, and the column sums that gradients of vectors need. A block
-// works on one row at a time, with a thread for every eight columns.
+// LayerNorm and RMSNorm. A team works on one row at a time, and each of its threads has kPieces eights.
+// A team is a whole block or else, if that is 32 threads wide, each of its warps.
+#include "call.cuh"
 #include "hopper.cuh"
 #include "numbers.cuh"
 
+// Replaces each value by its sum over the team.
+template <int kCount>
+__device__ inline void teamSums(float (&values)[kCount]) {
+  if (blockDim.x > 32) return blockSums(values);
+#pragma unroll
+  for (float& value : values) value = warpSum(value);
+}
+
+// A thread's part of a row. What lies past the row's end, or in a null array, reads as 0.
+template <class T, int kPieces>
+struct Part {
+  static constexpr int kCount = 8 * kPieces;
+  Eight<T> pieces[kPieces];
+
+  __device__ static int colOf(int i) { return 8 * (i / 8 * blockDim.x + threadIdx.x) + i % 8; }
+
+  __device__ Part(const T* array, u64 row, int cols) {
+#pragma unroll
+    for (int p = 0; p < kPieces; p++) pieces[p] = loadEight(colOf(8 * p) < cols ? array : nullptr, row * cols + colOf(8 * p), cols - colOf(8 * p));
+  }
+  __device__ float operator[](int i) const { return pieces[i / 8][i % 8]; }
+
+  // Keeps the compiler from holding on to the widened values, which take twice the registers.
+  __device__ void forgetWidened() {
+#pragma unroll
+    for (int i = 0; i < kPieces * Eight<T>::kWords; i++) asm volatile("" : "+r"(pieces[i / Eight<T>::kWords].words[i % Eight<T>::kWords]));
+  }
+
+  template <class U, class ValueAt>
+  __device__ static void store(U* array, u64 row, int cols, ValueAt valueAt) {
+#pragma unroll
+    for (int p = 0; p < kPieces; p++) {
+      if (colOf(8 * p) < cols) storeEight(array, row * cols + colOf(8 * p), cols - colOf(8 * p), [&](int i) { return valueAt(8 * p + i); });
+    }
+  }
+};
+
 // centred is 1 for LayerNorm. bias and residual may be null.
-template <class T>
-__global__ void __launch_bounds__(1024) norm(u32 cols, u32 centred, float epsilon, float gainOffset, const T* x, const T* gain, const T* bias,
-                                             const T* residual, T* y) {
-  const int col = 8 * threadIdx.x, count = int(cols) - col;
-  const u64 index = u64(blockIdx.x) * cols + col;
+#define NORM_PARAMETERS(T) \
+  u32 rows, int cols, u32 centred, float epsilon, float gainOffset, const T *x, const T *gain, const T *bias, const T *residual, T *y
+
+template <int kPieces, class T>
+__device__ inline void normalise(NORM_PARAMETERS(T)) {
+  using Own = Part<T, kPieces>;
+  const u32 row = blockIdx.x * blockDim.y + threadIdx.y;
   letNextKernelStart();
-  const auto g = loadEight(gain, col, count), b = loadEight(bias, col, count);
+  const Own g(gain, 0, cols), b(bias, 0, cols);
   awaitEarlierKernels();
-  const auto in = loadEight(x, index, count), addend = loadEight(residual, index, count);
-  float mean = 0, squares = 0;
+  if (row >= rows) return;
+  const Own in(x, row, cols), addend(residual, row, cols);
+  float mean[1] = {}, squares[1] = {};
   if (centred) {
 #pragma unroll
-    for (int i = 0; i < 8; i++) mean += in[i];
-    mean = blockSum(mean) / cols;
+    for (int i = 0; i < Own::kCount; i++) mean[0] += in[i];
+    teamSums(mean);
+    mean[0] /= cols;
   }
 #pragma unroll
-  for (int i = 0; i < 8; i++) squares += i < count ? (in[i] - mean) * (in[i] - mean) : 0;
-  const float scale = rsqrtf(blockSum(squares) / cols + epsilon);
-  storeEight(y, index, count, [&](int i) { return (in[i] - mean) * scale * (g[i] + gainOffset) + b[i] + addend[i]; });
+  for (int i = 0; i < Own::kCount; i++) squares[0] += Own::colOf(i) < cols ? (in[i] - mean[0]) * (in[i] - mean[0]) : 0;
+  teamSums(squares);
+  const float scale = rsqrtf(squares[0] / cols + epsilon);
+  Own::store(y, row, cols, [&](int i) { return (in[i] - mean[0]) * scale * (g[i] + gainOffset) + b[i] + addend[i]; });
 }
-FOR_BOTH_TYPES(norm)
 
-// Each block takes every gridDim-th row, and leaves its share of the gain's and the
-// bias's gradients in one row of gainParts and of biasParts, which may be null.
-template <class T>
-__global__ void __launch_bounds__(1024) normBackward(u32 rows, u32 cols, u32 centred, float epsilon, float gainOffset, const T* dy, const T* x,
-                                                     const T* gain, const T* residual, T* dx, float* gainParts, float* biasParts) {
-  const int col = 8 * threadIdx.x, count = int(cols) - col;
-  const auto g = loadEight(gain, col, count);
+// The teams take turns at the rows. Unless dropped is null, it gets the dropout of dx. parts is three matrices with a row
+// for each block, which get its share of the gain's gradient, of the bias's, and of the column sums of dropped or else of dx.
+#define NORM_BACKWARD_PARAMETERS(T)                                                                                                          \
+  u32 rows, int cols, u32 centred, float epsilon, float gainOffset, const T *dy, const T *x, const T *gain, const T *residual, T *dx, float *parts, \
+      T *dropped, const Call *call, u32 stream, float rate, const u32 *paddedRows
+
+template <int kPieces, class T>
+__device__ inline void differentiate(NORM_BACKWARD_PARAMETERS(T)) {
+  using Own = Part<T, kPieces>;
+  takeTurn();
+  Own g(gain, 0, cols);
+  const Dropout dropout(call, stream, rate);
   const float perColumn = 1.0f / cols;
-  float gainGrad[8] = {}, biasGrad[8] = {};
-  for (u64 row = blockIdx.x; row < rows; row += gridDim.x) {
-    const u64 index = row * cols + col;
-    const auto in = loadEight(x, index, count), grad = loadEight(dy, index, count), addend = loadEight(residual, index, count);
+  const u32 teams = gridDim.x * blockDim.y;
+  float totals[3][Own::kCount] = {};
+  for (u32 row = blockIdx.x * blockDim.y + threadIdx.y; row < rows; row += teams) {
+    Own in(x, row, cols), grad(dy, row, cols), addend(residual, row, cols);
+    if (const u32 col = threadIdx.x * 128 / sizeof(T); row + teams < rows && col < cols) {
+      const u64 next = u64(row + teams) * cols + col;
+      prefetch(x + next), prefetch(dy + next), prefetch((residual ? residual : x) + next);
+    }
     // Measuring from the row's first value lets one round of sums give the variance safely.
-    const float origin = centred ? widen(x[row * cols]) : 0;
+    const float origin = centred ? widen(x[u64(row) * cols]) : 0;
     float sums[4] = {};
+    g.forgetWidened();
 #pragma unroll
-    for (int i = 0; i < 8; i++) {
-      const float v = i < count ? in[i] - origin : 0, pull = grad[i] * (g[i] + gainOffset);
+    for (int i = 0; i < Own::kCount; i++) {
+      const float v = Own::colOf(i) < cols ? in[i] - origin : 0, pull = grad[i] * (g[i] + gainOffset);
       sums[0] += v, sums[1] += v * v, sums[2] += pull, sums[3] += pull * v;
     }
-    blockSums(sums);
+    teamSums(sums);
+    g.forgetWidened(), in.forgetWidened(), grad.forgetWidened();
     const float offset = centred ? sums[0] * perColumn : 0, meanPull = centred ? sums[2] * perColumn : 0;
     const float scale = rsqrtf(fmaxf(sums[1] * perColumn - offset * offset, 0) + epsilon);
     const float alongRow = (sums[3] * perColumn - offset * meanPull) * scale;
-    float out[8];
+    const u32 key = dropped ? dropout.key(paddedRows ? paddedRows[row] : row) : 0;
 #pragma unroll
-    for (int i = 0; i < 8; i++) {
-      const float unit = (in[i] - origin - offset) * scale;
-      gainGrad[i] += grad[i] * unit, biasGrad[i] += grad[i];
-      out[i] = scale * (grad[i] * (g[i] + gainOffset) - meanPull - unit * alongRow) + addend[i];
+    for (int first = 0; first < Own::kCount; first += 8) {
+      const int col = Own::colOf(first);
+      if (col >= cols) break;
+      float out[8];
+#pragma unroll
+      for (int e = 0, i = first; e < 8; e++, i++) {
+        const float unit = (in[i] - origin - offset) * scale;
+        totals[0][i] += grad[i] * unit, totals[1][i] += grad[i];
+        out[e] = scale * (grad[i] * (g[i] + gainOffset) - meanPull - unit * alongRow) + addend[i];
+      }
+      storeEight(dx, u64(row) * cols + col, cols - col, [&](int e) { return out[e]; });
+      if (dropped) {
+#pragma unroll
+        for (int e = 0; e < 8; e++) out[e] *= dropout.factor(key, col + e);
+        storeEight(dropped, u64(row) * cols + col, cols - col, [&](int e) { return out[e]; });
+      }
+#pragma unroll
+      for (int e = 0; e < 8; e++) totals[2][first + e] += out[e];
     }
-    storeEight(dx, index, count, [&](int i) { return out[i]; });
   }
-  storeEight(gainParts, u64(blockIdx.x) * cols + col, count, [&](int i) { return gainGrad[i]; });
-  if (biasParts) storeEight(biasParts, u64(blockIdx.x) * cols + col, count, [&](int i) { return biasGrad[i]; });
-}
-FOR_BOTH_TYPES(normBackward)
 
-// Sums every gridDim.y-th row of some columns of x into one row of parts.
-template <class T>
-__global__ void sumColumns(u32 rows, u32 cols, u32 stride, const T* x, float* parts) {
-  const int col = 8 * (blockIdx.x * blockDim.x + threadIdx.x), count = int(cols) - col;
-  if (count <= 0) return;
-  float sums[8] = {};
-  for (u64 row = blockIdx.y; row < rows; row += 4 * gridDim.y) {
-    Eight<T> in[4];
+  __shared__ float others[3][Own::kCount][32];
 #pragma unroll
-    for (int r = 0; r < 4; r++) in[r] = loadEight(row + r * gridDim.y < rows ? x : nullptr, (row + r * gridDim.y) * stride + col, count);
+  for (int m = 0; m < 3; m++) {
+    __syncthreads();
 #pragma unroll
-    for (int i = 0; i < 8; i++) sums[i] += in[0][i] + in[1][i] + in[2][i] + in[3][i];
+    for (int i = 0; i < Own::kCount && threadIdx.y > 0; i++) others[threadIdx.y - 1][i][threadIdx.x] = totals[m][i];
+    __syncthreads();
+    if (threadIdx.y > 0) continue;
+    Own::store(parts, m * gridDim.x + blockIdx.x, cols, [&](int i) {
+      return blockDim.y == 1 ? totals[m][i] : totals[m][i] + others[0][i][threadIdx.x] + others[1][i][threadIdx.x] + others[2][i][threadIdx.x];
+    });
   }
-  storeEight(parts, u64(blockIdx.y) * cols + col, count, [&](int i) { return sums[i]; });
 }
-FOR_BOTH_TYPES(sumColumns)
 
-// Adds the rows of parts to total. A block of 1,024 threads takes eight columns.
-extern "C" __global__ void __launch_bounds__(1024) addParts(u32 rows, u32 cols, const float* parts, float* total) {
-  __shared__ float byWarp[32][8];
-  const u32 col = 8 * blockIdx.x + threadIdx.x % 8;
-  float sum = 0;
-#pragma unroll 4
-  for (u64 row = threadIdx.x / 8; row < rows; row += 128) sum += col < cols ? parts[row * cols + col] : 0;
-  sum += __shfl_xor_sync(kAllLanes, sum, 8);
-  sum += __shfl_xor_sync(kAllLanes, sum, 16);
-  if (laneIndex() < 8) byWarp[warpIndex()][laneIndex()] = sum;
-  __syncthreads();
-  if (threadIdx.x >= 8 || col >= cols) return;
-  for (int warp = 1; warp < 32; warp++) sum += byWarp[warp][threadIdx.x];
-  total[col] += sum;
-}
+// A block has one team or four.
+#define NORM(name, T, kPieces, kThreads)                                                         \
+  extern "C" __global__ void __launch_bounds__(kThreads) name(NORM_PARAMETERS(T)) {              \
+    normalise<kPieces>(rows, cols, centred, epsilon, gainOffset, x, gain, bias, residual, y);    \
+  }
+#define NORM_BACKWARD(name, T, kPieces, kThreads, kBlocksAtOnce)                                                                                  \
+  extern "C" __global__ void __launch_bounds__(kThreads, kBlocksAtOnce) name(NORM_BACKWARD_PARAMETERS(T)) {                                       \
+    differentiate<kPieces>(rows, cols, centred, epsilon, gainOffset, dy, x, gain, residual, dx, parts, dropped, call, stream, rate, paddedRows); \
+  }
+NORM(norm1_f32, float, 1, 1024)
+NORM(norm1_bf16, bf16, 1, 1024)
+NORM(norm2_bf16, bf16, 2, 128)
+NORM(norm3_bf16, bf16, 3, 128)
+NORM(norm4_bf16, bf16, 4, 128)
+NORM_BACKWARD(backward1_f32, float, 1, 1024, 1)
+NORM_BACKWARD(backward2_bf16, bf16, 2, 128, 4)
+NORM_BACKWARD(backward3_bf16, bf16, 3, 128, 3)
+NORM_BACKWARD(backward4_bf16, bf16, 4, 256, 1)

@@ -39,17 +39,18 @@ struct Eight {
 
   __device__ static bool isWhole(const T* at, i64 count) { return count >= 8 && reinterpret_cast<u64>(at) % 16 == 0; }
 
-  __device__ static Eight load(const T* from, i64 count) {
+  __device__ static Eight loadWhole(const T* from) {
     Eight eight;
-    if (isWhole(from, count)) {
 #pragma unroll
-      for (int i = 0; i < kQuads; i++) {
-        const uint4 quad = reinterpret_cast<const uint4*>(from)[i];
-        eight.words[4 * i] = quad.x, eight.words[4 * i + 1] = quad.y, eight.words[4 * i + 2] = quad.z, eight.words[4 * i + 3] = quad.w;
-      }
-      return eight;
+    for (int i = 0; i < kQuads; i++) {
+      const uint4 quad = reinterpret_cast<const uint4*>(from)[i];
+      eight.words[4 * i] = quad.x, eight.words[4 * i + 1] = quad.y, eight.words[4 * i + 2] = quad.z, eight.words[4 * i + 3] = quad.w;
     }
-    return of([&](int i) { return i < count ? widen(from[i]) : 0.0f; });
+    return eight;
+  }
+
+  __device__ static Eight load(const T* from, i64 count) {
+    return isWhole(from, count) ? loadWhole(from) : of([&](int i) { return i < count ? widen(from[i]) : 0.0f; });
   }
 
   // The eight that valueAt(0) to valueAt(7) give.
@@ -69,14 +70,13 @@ struct Eight {
     }
   }
 
-  __device__ void store(T* to, i64 count) const {
-    if (isWhole(to, count)) {
+  __device__ void storeWhole(T* to) const {
 #pragma unroll
-      for (int i = 0; i < kQuads; i++) {
-        reinterpret_cast<uint4*>(to)[i] = make_uint4(words[4 * i], words[4 * i + 1], words[4 * i + 2], words[4 * i + 3]);
-      }
-      return;
-    }
+    for (int i = 0; i < kQuads; i++) reinterpret_cast<uint4*>(to)[i] = make_uint4(words[4 * i], words[4 * i + 1], words[4 * i + 2], words[4 * i + 3]);
+  }
+
+  __device__ void store(T* to, i64 count) const {
+    if (isWhole(to, count)) return storeWhole(to);
 #pragma unroll
     for (int i = 0; i < 8; i++) {
       if (i < count) put(to + i, (*this)[i]);
@@ -93,4 +93,16 @@ __device__ inline Eight<T> loadEight(const T* array, u64 index, i64 count) {
 template <class T, class ValueAt>
 __device__ inline void storeEight(T* array, u64 index, i64 count, ValueAt valueAt) {
   Eight<T>::of(valueAt).store(array + index, count);
+}
+
+template <class T>
+__device__ inline float dot(const T* a, const T* b, int dim) {
+  float sum = 0;
+#pragma unroll 1
+  for (int d = 0; d < dim; d += 8) {
+    const auto x = loadEight(a, d, dim - d), y = loadEight(b, d, dim - d);
+#pragma unroll
+    for (int i = 0; i < 8; i++) sum += x[i] * y[i];
+  }
+  return sum;
 }

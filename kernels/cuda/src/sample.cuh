@@ -45,25 +45,40 @@ extern "C" __global__ void __launch_bounds__(kThreads, 2)
   const u64 index = blockIdx.x / cluster::size();
   const auto row = Row<Format, Storage>::at(values + index * rowStride, vocabulary);
 
+  // The blocks of a larger launch that started early would crowd onto the multiprocessors that this one leaves free.
+  if (gridDim.x <= kMaxCluster) letNextKernelStart();
+  awaitEarlierKernels();
+  // The row's first lines come while the settings do.
+  const Tiles own = row.chunk(cluster::rank() * kWarps + warpIndex());
+  constexpr u32 kPerLine = 128 / sizeof(*values);
+#pragma unroll 1
+  for (u32 i = (own.begin << kTileShift) + kPerLine * laneIndex(); i < min(min(own.begin + 10, own.end) << kTileShift, row.end); i += 32 * kPerLine) prefetch(row.aligned + i);
+
+  const bool draws = threadIdx.x == kThreads - 1 && cluster::rank() == 0;  // the last warp has the least to read
+  const u64 seed = draws ? seeds[index] : 0, position = draws ? positions[index] : 0;
   Settings s{u32(max(topK[index], 0)), topP ? topP[index] : 1, minP ? minP[index] : 0, temperatures ? temperatures[index] : 1};
+  Work::begin();
   s.valid = !isnan(s.topP) && s.minP >= 0 && s.minP <= 1 && s.temperature >= 0 && !isinf(s.temperature);
   if (s.topK >= vocabulary) s.topK = 0;
   if (s.topP <= 0 || s.temperature == 0) s.topK = 1, s.topP = 1, s.minP = 0;
-  if (threadIdx.x == kThreads - 1) {  // the last warp has the least to read
-    memory.row = row;
-    if (cluster::rank() == 0) {
-      s.random = philox(seeds[index], positions[index]);
-      positions[index] += advance;
-      memory.settings = s;
-    }
+  if (threadIdx.x == kThreads - 1) memory.row = row;
+  if (draws) {
+    s.random = philox(seed, position);
+    positions[index] = position + advance;
+    memory.settings = s;
   }
   __syncwarp();
 
-  if (!Format::kBinsNeedMax && Leader<Format, Storage>::needsHistogram(row, s)) {
-    Work::scan<true>(row);
-  } else {
-    Work::scan<false>(row);
+  const bool withHistogram = !Format::kBinsNeedMax && Leader<Format, Storage>::needsHistogram(row, s);
+  const u32 chunkMax = withHistogram ? Work::scan<true>(row) : Work::scan<false>(row);
+  if (!withHistogram && s.valid && s.topK > 0 && s.topK <= kMostShortK) {
+    const Shortlist<Format, Storage> list(s.topK);
+    if (const u32 count = list.suits ? list.gather(row) : ~0u; count <= kFewTokens) {
+      if (cluster::rank() == 0) Leader<Format, Storage>::chooseAmongFew(count, list.maxKey, ids + index);
+      return;
+    }
   }
+  Work::report(row, chunkMax, withHistogram);
   if (cluster::rank() == 0) return lead<Format, Storage>(ids + index);
   for (cluster::sync(); memory.order.pass != Pass::kStop; cluster::sync()) Work::obey();
 }

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "sample_draw.cuh"
+#include "sample_shortlist.cuh"
 
 // A bracket, with the count or mass that precedes it and that ends with it.
 struct Window {
@@ -19,7 +20,6 @@ template <class Format, class Storage>
 class Leader {
   using Memory = Shared<Format, Storage>;
   static constexpr u32 kLowest = Format::kNothing + 1;
-  static constexpr u32 kFewTokens = kThreads / 4;
 
   Memory& memory = sharedAs<Memory>();
   const Settings& s = memory.settings;
@@ -60,16 +60,63 @@ class Leader {
     } else if (s.topK > 0 || s.topP < 1) {
       const u32 low = segmentsBound(memory.row, s.topK) ? boundBySegments(s.topK) : kLowest;
       gather(Bracket{low, maxKey}, s.topK > 0 ? Pass::kGather : Pass::kGatherAll);
-      if (tally.insideCount <= kFewTokens) return chooseAmongFew(id);
+      if (tally.insideCount <= kFewTokens) return chooseAmongFew(tally.insideCount, maxKey, id);
     }
     Cut cut = filter(estimated);
-    if (leastKey() > cut.key) cut = Cut{leastKey() - 1, 0};
+    if (const u32 least = leastKey(s, format, maxKey); least > cut.key) cut = Cut{least - 1, 0};
     draw(cut, id);
+  }
+
+  // The usual case: the list holds all that could be kept, and is so short that
+  // four lanes can compare each entry with every other.
+  __device__ static void chooseAmongFew(u32 count, u32 maxKey, i64* id) {
+    struct __align__(16) Ranked {
+      u64 order, mass;  // order is greater for a token that comes first
+    };
+    Memory& memory = sharedAs<Memory>();
+    const Settings& s = memory.settings;
+    Format format;
+    format.prepare(maxKey, memory.row.end - memory.row.first, s.temperature);
+    const u32 mine = threadIdx.x / 4, part = threadIdx.x % 4, topK = s.topK > 0 ? min(s.topK, count) : count;
+    const bool listed = mine < count, speaks = listed && part == 0;
+    const Entry entry = memory.list[listed ? mine : 0];
+    const Ranked own = listed ? Ranked{u64(entry.key) << 32 | ~entry.index, format.mass(entry.key)} : Ranked{};
+    // Calls use on this lane's share of the entries. Those past the count weigh nothing and come last.
+    auto overEntries = [&](const Ranked* entries, auto use) {
+#pragma unroll 1
+      for (u32 first = part; listed && first < count; first += 16) {
+#pragma unroll
+        for (u32 i = 0; i < 16; i += 4) use(Ranked(entries[first + i]));
+      }
+    };
+    Ranked *all = reinterpret_cast<Ranked*>(memory.fine), *allKept = all + kFewTokens;
+    if (part == 0) all[mine] = own;
+    __syncthreads();
+
+    u32 rank = 0;
+    u64 preceding = 0;
+    overEntries(all, [&](Ranked other) {
+      const bool precedes = other.order > own.order;
+      rank += precedes, preceding += precedes ? other.mass : 0;
+    });
+    rank = warpSum<4>(rank), preceding = warpSum<4>(preceding);
+    if (speaks && rank == topK - 1) memory.found[3] = preceding + own.mass;
+    __syncthreads();
+
+    const bool kept = rank < topK && entry.key >= leastKey(s, format, maxKey) && (s.topP >= 1 || preceding <= s.allowance(memory.found[3]));
+    if (part == 0) allKept[mine] = Ranked{entry.index, kept ? own.mass : 0};
+    __syncthreads();
+
+    u64 before = 0, total = 0;
+    overEntries(allKept, [&](Ranked other) { total += other.mass, before += u32(other.order) < entry.index ? other.mass : 0; });
+    before = warpSum<4>(before);
+    const u64 target = __umul64hi(s.random, warpSum<4>(total));
+    if (speaks && kept && before <= target && target < before + own.mass) *id = entry.index - memory.row.first;
   }
 
  private:
   // The lowest key that min-p keeps.
-  __device__ u32 leastKey() const { return s.minP > 0 ? max(format.lowestKeyForMinP(maxKey, s.minP), kLowest) : kLowest; }
+  __device__ static u32 leastKey(const Settings& s, const Format& format, u32 maxKey) { return s.minP > 0 ? max(format.lowestKeyForMinP(maxKey, s.minP), kLowest) : kLowest; }
 
   __device__ void run(Pass pass, Bracket bracket) {
     command(Order<Format>{pass, bracket, format});
@@ -285,43 +332,5 @@ class Leader {
       __syncthreads();
     }
     Draw<Format, Storage>(cut).store(id);
-  }
-
-  // The usual case: the list holds all that could be kept, and is so short that
-  // four lanes can compare each entry with every other.
-  __device__ void chooseAmongFew(i64* id) {
-    const u32 count = tally.insideCount, mine = threadIdx.x / 4, part = threadIdx.x % 4;
-    const u32 topK = s.topK > 0 ? min(s.topK, count) : count;
-    const bool listed = mine < count, speaks = listed && part == 0;
-    const Entry entry = memory.list[listed ? mine : 0];
-    u64 *masses = memory.fine, *keptMasses = memory.fine + kFewTokens;
-    const u64 mass = format.mass(entry.key);
-    if (speaks) masses[mine] = mass;
-    __syncthreads();
-
-    u32 rank = 0;
-    u64 preceding = 0;
-#pragma unroll 4
-    for (u32 i = part; listed && i < count; i += 4) {
-      const Entry other = memory.list[i];
-      if (other.key > entry.key || (other.key == entry.key && other.index < entry.index)) rank++, preceding += masses[i];
-    }
-    rank = warpSum<4>(rank), preceding = warpSum<4>(preceding);
-    if (speaks && rank == topK - 1) memory.found[3] = preceding + mass;
-    __syncthreads();
-
-    const bool kept = rank < topK && entry.key >= leastKey() && (s.topP >= 1 || preceding <= s.allowance(memory.found[3]));
-    if (speaks) keptMasses[mine] = kept ? mass : 0;
-    __syncthreads();
-
-    u64 before = 0, total = 0;
-#pragma unroll 4
-    for (u32 i = part; listed && i < count; i += 4) {
-      total += keptMasses[i];
-      if (memory.list[i].index < entry.index) before += keptMasses[i];
-    }
-    before = warpSum<4>(before);
-    const u64 target = __umul64hi(s.random, warpSum<4>(total));
-    if (speaks && kept && before <= target && target < before + mass) *id = entry.index - memory.row.first;
   }
 };

@@ -6,6 +6,7 @@
 
 constexpr u32 kFineBinBits = 10, kFineBins = 1 << kFineBinBits;
 constexpr u32 kListCapacity = 5632;  // keeps Shared within the 99 KiB that every card allows
+constexpr u32 kFewTokens = kThreads / 4;  // the longest list that the leader draws from directly
 
 // The sum over a warp, in pieces that the 32-bit instruction can add. It is quicker than warpSum.
 __device__ inline u64 warpTotal(u64 value) {
@@ -77,14 +78,23 @@ struct Order {
 
 template <class Format, class Storage>
 struct Shared {
-  alignas(16) u32 coarse[kCoarseBins];
-  u64 fine[kFineBins];
+  union {
+    alignas(16) u32 coarse[kCoarseBins];
+    struct {  // for sample_shortlist.cuh
+      u32 columnMax[kMaxCluster][1 << kTileShift];  // each block's largest key at each place in a tile
+      Entry shortlists[kMaxCluster][kFewTokens];
+      u32 tiles[2 * kFewTokens], tileCount, ownCount, count, maxKey, bound;
+    } few;
+  };
+  alignas(16) u64 fine[kFineBins];
   Entry list[kListCapacity];
-  u32 segmentMax[kMaxSegments];
+  alignas(16) u32 segmentMax[kMaxSegments];
   Tally chunks[kWarps * kMaxCluster];
   Row<Format, Storage> row;
   Settings settings;
   Order<Format> order;
+  bool isLevel[kWarps];  // the warp's chunk is all one key and too long to list, and so need not be read again
+  cluster::Exchange exchanges[2];
   u32 listed;   // places in the list that were asked for
   u32 listEnd;  // the first that was refused
   // The rest is the leader's own. Its state is here because registers are scarce.
@@ -130,7 +140,7 @@ template <class T, u32 kCount>
 __device__ inline void clear(T (&array)[kCount]) {
   static_assert(kCount % kThreads == 0);
 #pragma unroll
-  for (u32 i = 0; i < kCount; i += kThreads) array[i + threadIdx.x] = 0;
+  for (u32 i = 0; i < kCount; i += kThreads) array[i + threadIdx.x] = T{};
 }
 
 template <class Format, class Storage>
@@ -139,26 +149,42 @@ struct Passes {
 
   __device__ static u32 chunk() { return cluster::rank() * kWarps + warpIndex(); }
 
-  // The first pass, and often the only one to read the whole row: it finds the
-  // largest key of each segment, and may fill the coarse histogram.
-  template <bool kHistogram>
-  __device__ static void scan(const Row<Format, Storage>& row) {
+  // Comes first, and has the first half of a barrier, because no block may write to another that has not started.
+  __device__ static void begin() {
     Memory& memory = sharedAs<Memory>();
-    clear(memory.segmentMax);
-    if (kHistogram) clear(memory.coarse);
+    clear(reinterpret_cast<uint4(&)[kMaxSegments / 4]>(memory.segmentMax)), clear(reinterpret_cast<uint4(&)[kCoarseBins / 4]>(memory.coarse));
+    if (threadIdx.x == 0) memory.exchanges[0].open(sizeof(memory.few.columnMax[0])), memory.exchanges[1].open(sizeof(memory.few.shortlists[0]));
     __syncthreads();
-    cluster::arrive();  // no block may write to another that has not started
-    const Tiles tiles = ownTiles(row);
-    u32 chunkMax = 0;
-    row.template sweep<5, kForwards>(tiles, [&](u32 tile, const u32* keys) {
+    cluster::arrive();
+  }
+
+  // The first pass, and often the only one to read the whole row. It finds the largest key of each segment,
+  // and either fills the coarse histogram or finds the largest of each column. It returns that of the warp's chunk.
+  template <bool kHistogram>
+  __device__ static u32 scan(const Row<Format, Storage>& row) {
+    Memory& memory = sharedAs<Memory>();
+    u32 chunkMax = 0, laneMin = ~0u, columns[4] = {};
+    row.template sweep<5, kForwards>(ownTiles(row), [&](u32 tile, const u32* keys) {
       if (kHistogram) count(memory, Format{}, keys);
+#pragma unroll
+      for (u32 i = 0; i < 4; i++) columns[i] = max(columns[i], keys[i]), laneMin = min(laneMin, keys[i]);
       const u32 tileMax = __reduce_max_sync(kAllLanes, max(max(keys[0], keys[1]), max(keys[2], keys[3])));
       chunkMax = max(chunkMax, tileMax);
-      u32& segmentMax = memory.segmentMax[tile >> row.segmentShift];
-      if (laneIndex() == 0) segmentMax = max(segmentMax, tileMax);
+      if (laneIndex() == 0) atomicMax(&memory.segmentMax[tile >> row.segmentShift], tileMax);
     });
+    const Tiles tiles = ownTiles(row);
+    const bool isLevel = kHistogram && __all_sync(kAllLanes, laneMin == chunkMax) && (tiles.end - tiles.begin) << kTileShift > kListCapacity;
+    if (laneIndex() == 0) memory.isLevel[warpIndex()] = isLevel;
+#pragma unroll
+    for (u32 i = 0; i < 4 && !kHistogram; i++) atomicMax(&memory.few.columnMax[cluster::rank()][32 * i + laneIndex()], columns[i]);
     cluster::wait();
-    Memory& leader = cluster::in(0, memory);
+    return chunkMax;
+  }
+
+  // Tells the leader what the scan found.
+  __device__ static void report(const Row<Format, Storage>& row, u32 chunkMax, bool withHistogram) {
+    Memory &memory = sharedAs<Memory>(), &leader = cluster::in(0, memory);
+    const Tiles tiles = ownTiles(row);
     if (laneIndex() == 0) leader.chunks[chunk()].highest = chunkMax;
     if (cluster::rank() > 0) {
       __syncwarp();
@@ -166,7 +192,7 @@ struct Passes {
       for (int tile = tiles.begin + (laneIndex() << row.segmentShift); tile < tiles.end; tile += 32 << row.segmentShift) {
         leader.segmentMax[tile >> row.segmentShift] = memory.segmentMax[tile >> row.segmentShift];
       }
-      if (kHistogram) sendCoarse(memory, leader);
+      if (withHistogram) sendCoarse(memory, leader);
     }
     cluster::sync();
   }
@@ -269,10 +295,18 @@ struct Passes {
         if (order.bracket.holds(keys[i])) tally.weighInside(keys[i], order.format.mass(keys[i]));
       }
     };
-    if (kAll) {
-      sweepAgain(row, use);
+    if (!memory.isLevel[warpIndex()]) {
+      if (kAll) {
+        sweepAgain(row, use);
+      } else {
+        row.visit(ownTiles(row), memory.segmentMax, order.bracket.low, use);
+      }
     } else {
-      row.visit(ownTiles(row), memory.segmentMax, order.bracket.low, use);
+      const Tiles tiles = ownTiles(row);
+      const u32 key = memory.segmentMax[tiles.begin >> row.segmentShift], each = 4 * (tiles.end - tiles.begin);
+      tally.totalMass = each * order.format.mass(key);
+      if (key > order.bracket.high) tally.aboveMass = tally.totalMass, tally.aboveCount = each;
+      if (order.bracket.holds(key)) tally.insideCount = each, tally.weighInside(key, tally.totalMass);
     }
     // What was listed is weighed here, where every lane has work.
     __syncthreads();

@@ -10,13 +10,12 @@ import (
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 )
 
-// hostOnly are the kinds that the GPU has no kernels for.
-var hostOnly = []backend.Kind{backend.Mul, backend.Activation, backend.Slice}
-
-// cases leaves an accelerator only those that it has kernels for, and whose weights take the activations' type.
+// cases leaves an accelerator only those whose weights take the activations' type, and adds its own.
 func (s Subject) cases() []Case {
-	_, onHost := s.Backend.(backend.Host)
-	return slices.DeleteFunc(Cases(), func(c Case) bool { return !onHost && (c.weightType != dtype.F32 || slices.Contains(hostOnly, c.Kind)) })
+	if _, onHost := s.Backend.(backend.Host); onHost {
+		return Cases()
+	}
+	return append(slices.DeleteFunc(Cases(), func(c Case) bool { return c.weightType != dtype.F32 }), acceleratorCases()...)
 }
 
 func (s Subject) run(t *testing.T, c Case) outcome {
@@ -28,6 +27,7 @@ func (s Subject) run(t *testing.T, c Case) outcome {
 func Agree(t *testing.T, subject, twin Subject, tolerance float64) {
 	for _, c := range subject.cases() {
 		t.Run(c.String(), func(t *testing.T) {
+			t.Parallel()
 			got, want := subject.run(t, c), twin.run(t, c)
 			requireClose(t, "the result", got.forward, want.forward, tolerance)
 			for i := range want.gradients {

@@ -19,6 +19,12 @@ func newMatrix(rows, cols int) matrix { return matrix{rows, cols, make([]float64
 
 func (m matrix) row(i int) []float64 { return m.values[i*m.cols:][:m.cols] }
 
+func (m matrix) each(change func(float64) float64) {
+	for i, v := range m.values {
+		m.values[i] = change(v)
+	}
+}
+
 // snap makes quantisation exact. Each run of a row becomes integers times a power
 // of two, which differs from run to run, and one of them has the magnitude limit.
 func (m matrix) snap(run int, limit, roughMax float64) {
@@ -76,6 +82,10 @@ func newProblem(c Case) *problem {
 		if c.bias {
 			p.biases = append(p.biases, p.noise(1, shape[1], 1))
 		}
+	}
+	if c.steep {
+		p.inputs[0].each(func(v float64) float64 { return math.Copysign(1, v) })
+		p.params[0].each(func(v float64) float64 { return 4 * math.Round(2*v/paramScale) })
 	}
 	if c.weightType == dtype.Int8 {
 		for _, m := range p.inputs {

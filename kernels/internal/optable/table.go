@@ -23,6 +23,7 @@ type Case struct {
 	bias       bool
 	residual   bool
 	out        int   // the output's width
+	steep      bool  // makes the logits exact, and hundreds apart
 	lengths    []int // of packed sequences
 }
 
@@ -47,6 +48,7 @@ func (c Case) String() string {
 	note(c.Function == backend.Sigmoid, "sigmoid")
 	note(c.FirstCol != 0, "from=", c.FirstCol)
 	note(c.MayRound, "rounded")
+	note(c.steep, "steep")
 	note(c.bias, "bias")
 	note(c.residual, "residual")
 	return name

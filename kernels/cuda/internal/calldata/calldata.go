@@ -9,6 +9,7 @@ import (
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
+	"github.com/minigpt-go/minigpt/kernels/cuda/internal/launch"
 )
 
 // Shape is all of a call that decides which kernels run and on what addresses. Calls of
@@ -20,6 +21,10 @@ type Shape struct {
 	Packed int
 	// Windowed says that the Cached segments have WindowPages.
 	Cached, Windowed bool
+	// ShortRows are the rows of short segments, which are Alone if every segment has one row.
+	// The longer segments are cut into Pieces.
+	ShortRows, Pieces int
+	Alone             bool
 	// Chooses ends the run with a draw, for which the logits may need adjusting first.
 	Chooses, Adjusts, LogProbs bool
 }
@@ -34,6 +39,14 @@ func ShapeOf(call *backend.Call) Shape {
 		s.Packed = max(leastPacked, 1<<bits.Len(uint(sequences-1)))
 	}
 	s.Windowed = s.Cached && len(call.Segments[0].WindowPages) > 0
+	s.Alone = s.Cached && len(call.Segments) == s.Rows
+	for _, segment := range call.Segments {
+		if segment.Rows <= shortSegment {
+			s.ShortRows += segment.Rows
+		} else {
+			s.Pieces += launch.FlashTiles(segment.Rows)
+		}
+	}
 	for _, choice := range call.Choices {
 		s.Adjusts = s.Adjusts || choice.Penalty != 1 || len(call.Masked) > 0 || len(choice.Allowed) > 0
 		s.LogProbs = s.LogProbs || choice.WantLogProb
@@ -47,12 +60,13 @@ type Layout struct {
 	Shape
 	Tokens, Positions, Targets, CachedRows, WindowRows, LogitRowList  int
 	TopK, TopP, MinP, Temperatures, Seeds, DrawPositions, Adjustments int
-	Starts, PaddedRows                                                int
+	Starts, PaddedRows, ShortRowList, PieceList                       int
 	lists                                                             int
 }
 
 const (
 	leastPacked     = 8
+	shortSegment    = 16 // as in pages.cuh
 	headerBytes     = 64
 	cachedRowWords  = 4
 	adjustmentWords = 7
@@ -75,8 +89,8 @@ func (s Shape) Layout() Layout {
 		Shape: s, Tokens: place(true, s.Rows, 4), Positions: place(true, s.Rows, 4), Targets: place(s.HasTargets, s.Rows, 4),
 		CachedRows: place(s.Cached, s.Rows, 4*cachedRowWords), WindowRows: place(s.Windowed, s.Rows, 4*cachedRowWords),
 		Starts: place(s.Packed > 0, s.Packed+1, 4), PaddedRows: place(s.Packed > 0, s.Rows, 4),
-		LogitRowList: place(true, s.LogitRows, 4),
-		TopK:         perChoice(4), TopP: perChoice(4), MinP: perChoice(4), Temperatures: perChoice(4),
+		LogitRowList: place(true, s.LogitRows, 4), ShortRowList: place(true, s.ShortRows, 4), PieceList: place(true, s.Pieces, 4),
+		TopK: perChoice(4), TopP: perChoice(4), MinP: perChoice(4), Temperatures: perChoice(4),
 		Seeds: perChoice(8), DrawPositions: perChoice(8), Adjustments: perChoice(4 * adjustmentWords),
 	}
 	l.lists = end
@@ -119,6 +133,8 @@ func (l *Layout) Pack(block []byte, call *backend.Call, addresses, windowAddress
 		}
 	}
 
+	l.packWork(block, call.Segments)
+
 	end := l.lists
 	rows, windowRows := array[uint32](block, l.CachedRows), array[uint32](block, l.WindowRows)
 	pack := func(rows []uint32, segment backend.Segment, pages []int32, addresses []uint64) []uint32 {
@@ -158,6 +174,21 @@ func (l *Layout) Pack(block []byte, call *backend.Call, addresses, windowAddress
 				math.Float32bits(choice.Penalty), list(seen), uint32(len(seen)), masked, uint32(len(call.Masked)),
 				list(dtype.View[int32](dtype.Bytes(choice.Allowed))), uint32(len(choice.Allowed)),
 			})
+	}
+}
+
+// packWork lists the short rows, and the first row of each piece.
+func (l *Layout) packWork(block []byte, segments []backend.Segment) {
+	short, pieces, first := array[int32](block, l.ShortRowList)[:0], array[int32](block, l.PieceList)[:0], 0
+	for _, segment := range segments {
+		for i := range segment.Rows {
+			if segment.Rows <= shortSegment {
+				short = append(short, int32(first+i))
+			} else if i%launch.FlashRows == 0 {
+				pieces = append(pieces, int32(first+i))
+			}
+		}
+		first += segment.Rows
 	}
 }
 

@@ -29,7 +29,7 @@ func TestPackedCallReadsBack(t *testing.T) {
 	rows, second := array[uint32](block, layout.CachedRows), array[uint32](block, layout.Adjustments)[adjustmentWords:]
 	windowRows := array[uint32](block, layout.WindowRows)
 	for name, ok := range map[string]bool{
-		"shape":        layout.Shape == Shape{Rows: 3, LogitRows: 2, Cached: true, Windowed: true, Chooses: true, Adjusts: true},
+		"shape":        layout.Shape == Shape{Rows: 3, LogitRows: 2, Cached: true, Windowed: true, ShortRows: 3, Chooses: true, Adjusts: true},
 		"tokens":       slices.Equal(array[int32](block, layout.Tokens)[:3], call.Tokens),
 		"logit rows":   slices.Equal(array[int32](block, layout.LogitRowList)[:2], call.LogitRows),
 		"second row":   slices.Equal(rows[5:8], []uint32{41, 1, 1}),
@@ -56,5 +56,16 @@ func TestSpareRoomHoldsEmptySequences(t *testing.T) {
 	starts, padded := array[int32](block, layout.Starts)[:layout.Packed+1], array[int32](block, layout.PaddedRows)[:5]
 	if !slices.Equal(starts, []int32{0, 2, 5, 5, 5, 5, 5, 5, 5}) || !slices.Equal(padded, []int32{0, 1, 10, 11, 12}) {
 		t.Errorf("the starts are %v, and the padded rows %v", starts, padded)
+	}
+}
+
+func TestEveryRowIsShortOrInOnePiece(t *testing.T) {
+	call := &backend.Call{Tokens: make([]int32, 150), Segments: []backend.Segment{{Rows: 1}, {Rows: 130}, {Rows: 2}, {Rows: 17}}}
+	layout := ShapeOf(call).Layout()
+	block := dtype.Bytes(make([]uint64, layout.Size(call)/8))
+	layout.Pack(block, call, nil, nil)
+	short, pieces := array[int32](block, layout.ShortRowList)[:layout.ShortRows], array[int32](block, layout.PieceList)[:layout.Pieces]
+	if layout.Alone || !slices.Equal(short, []int32{0, 131, 132}) || !slices.Equal(pieces, []int32{1, 65, 129, 133}) {
+		t.Errorf("alone is %v, the short rows are %v, and the pieces start at %v", layout.Alone, short, pieces)
 	}
 }

@@ -6,9 +6,21 @@ package driver
 #include <cuda.h>
 #include <stdint.h>
 
-static CUresult launchOnHopper(CUfunction function, CUlaunchConfig config, unsigned cluster, int overlap, uint64_t *arguments, int count) {
-	void *pointers[count];
-	for (int i = 0; i < count; i++) pointers[i] = arguments + i;
+typedef struct {
+	uint64_t address, rows, cols, strideBytes, boxRows;
+} Boxes;
+
+static CUresult launchOnHopper(CUfunction function, CUlaunchConfig config, unsigned cluster, int overlap, Boxes *boxes, int boxCount, uint64_t *arguments, int count) {
+	void *pointers[boxCount + count];
+	CUtensorMap maps[4] __attribute__((aligned(128)));
+	for (int i = 0; i < boxCount; i++) {
+		const cuuint64_t size[] = {boxes[i].cols, boxes[i].rows}, stride = boxes[i].strideBytes;
+		const cuuint32_t box[] = {64, boxes[i].boxRows}, steps[] = {1, 1};
+		CUresult result = cuTensorMapEncodeTiled(pointers[i] = maps + i, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, (void *)boxes[i].address, size, &stride, box, steps,
+			CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+		if (result) return result;
+	}
+	for (int i = 0; i < count; i++) pointers[boxCount + i] = arguments + i;
 	CUlaunchAttribute attributes[2] = {{CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION}, {CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION}};
 	attributes[0].value.programmaticStreamSerializationAllowed = overlap;
 	attributes[1].value.clusterDim.x = cluster;
@@ -32,9 +44,9 @@ import (
 
 // Kernel is a function of a loaded module.
 type Kernel struct {
-	name        string
-	function    cu.Function
-	parameters  int
+	name     string
+	function cu.Function
+	ptx.Entry
 	sharedBytes int // the most that it has been allowed
 }
 
@@ -48,7 +60,7 @@ func (c *Context) Kernel(name ptx.Name) (*Kernel, error) {
 	if err != nil {
 		return nil, err
 	}
-	symbol, parameters, err := ptx.Find(source, name)
+	entry, err := ptx.Find(source, name)
 	if err != nil {
 		return nil, err
 	}
@@ -59,11 +71,11 @@ func (c *Context) Kernel(name ptx.Name) (*Kernel, error) {
 		}
 		c.modules[name.Module] = module
 	}
-	function, err := module.Function(symbol)
+	function, err := module.Function(entry.Symbol)
 	if err != nil {
-		return nil, fmt.Errorf("finding the kernel %s: %w", symbol, err)
+		return nil, fmt.Errorf("finding the kernel %s: %w", entry.Symbol, err)
 	}
-	c.kernels[name] = &Kernel{name: name.Kernel, function: function, parameters: parameters}
+	c.kernels[name] = &Kernel{name: name.Kernel, function: function, Entry: entry}
 	return c.kernels[name], nil
 }
 
@@ -76,8 +88,8 @@ func (k *Kernel) Launch(stream cu.Stream, shape launch.Shape, arguments ...uint6
 }
 
 func (k *Kernel) launch(stream cu.Stream, shape launch.Shape, arguments []uint64) error {
-	if len(arguments) != k.parameters {
-		return fmt.Errorf("it takes %d arguments, not %d", k.parameters, len(arguments))
+	if count := len(shape.Boxes) + len(arguments); count != k.Parameters {
+		return fmt.Errorf("it takes %d arguments, not %d", k.Parameters, count)
 	}
 	function := handle[C.CUfunction](k.function)
 	if shape.SharedBytes > k.sharedBytes {
@@ -87,22 +99,26 @@ func (k *Kernel) launch(stream cu.Stream, shape launch.Shape, arguments []uint64
 		k.sharedBytes = shape.SharedBytes
 	}
 	x, y, z := shape.Grid[0], max(shape.Grid[1], 1), max(shape.Grid[2], 1)
-	if shape.Cluster > 1 || shape.Overlap { // cu predates both
+	if shape.Cluster > 1 || k.Overlaps || len(shape.Boxes) > 0 { // cu predates all three
+		var boxes [4]C.Boxes
+		for i, b := range shape.Boxes {
+			boxes[i] = C.Boxes{C.uint64_t(b.Address), C.uint64_t(b.Rows), C.uint64_t(b.Cols), C.uint64_t(2 * b.Stride), C.uint64_t(b.BoxRows)}
+		}
 		var overlap C.int
-		if shape.Overlap {
+		if k.Overlaps {
 			overlap = 1
 		}
 		config := C.CUlaunchConfig{
-			gridDimX: C.uint(x), gridDimY: C.uint(y), gridDimZ: C.uint(z), blockDimX: C.uint(shape.Threads), blockDimY: 1, blockDimZ: 1,
+			gridDimX: C.uint(x), gridDimY: C.uint(y), gridDimZ: C.uint(z), blockDimX: C.uint(shape.Threads), blockDimY: C.uint(max(shape.Teams, 1)), blockDimZ: 1,
 			sharedMemBytes: C.uint(shape.SharedBytes), hStream: handle[C.CUstream](stream),
 		}
-		return check(C.launchOnHopper(function, config, C.uint(shape.Cluster), overlap, (*C.uint64_t)(&arguments[0]), C.int(len(arguments))))
+		return check(C.launchOnHopper(function, config, C.uint(shape.Cluster), overlap, &boxes[0], C.int(len(shape.Boxes)), (*C.uint64_t)(&arguments[0]), C.int(len(arguments))))
 	}
 	pointers := make([]unsafe.Pointer, len(arguments))
 	for i := range arguments {
 		pointers[i] = unsafe.Pointer(&arguments[i])
 	}
-	return k.function.Launch(x, y, z, shape.Threads, 1, 1, shape.SharedBytes, stream, pointers)
+	return k.function.Launch(x, y, z, shape.Threads, max(shape.Teams, 1), 1, shape.SharedBytes, stream, pointers)
 }
 
 // handle is the driver's pointer inside one of cu's one-field structs.

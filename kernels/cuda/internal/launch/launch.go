@@ -14,12 +14,22 @@ type Shape struct {
 	Grid        [3]int
 	Threads     int
 	SharedBytes int
+	// Teams is the number of rows of Threads in a block; 0 means 1.
+	Teams int
 	// Cluster is the number of consecutive blocks that run together; 0 means 1.
 	Cluster int
-	// Overlap lets the kernel start before the last has ended. It needs Hopper, and a
-	// kernel that calls awaitEarlierKernels.
-	Overlap bool
+	// Boxes are the kernel's first parameters, at most four.
+	Boxes []Boxes
 }
+
+// Boxes is a matrix of bfloat16 that a kernel copies in boxes of 64 columns, as in bulk.cuh.
+type Boxes struct {
+	Address                     uint64
+	Rows, Cols, Stride, BoxRows int
+}
+
+// HasWarpgroups reports whether the card runs the products of wgmma.cuh.
+func (c Card) HasWarpgroups() bool { return c.Capability == 90 }
 
 // These follow sample_row.cuh and sample.cuh.
 const (

@@ -23,7 +23,7 @@ func BlockPerRow(rows, threads int) Shape {
 // Elementwise has a thread for every eight elements of each row.
 func Elementwise(rows, cols int) Shape {
 	const threads = 256
-	return Shape{Grid: [3]int{ceilDiv(rows*Eights(cols), threads)}, Threads: threads, Overlap: true}
+	return Shape{Grid: [3]int{ceilDiv(rows*Eights(cols), threads)}, Threads: threads}
 }
 
 // Sweep fills the card once with threads that stride over a flat array.
@@ -39,12 +39,34 @@ func SweepEach(card Card, count, arrays int) Shape {
 	return shape
 }
 
-// NormBackward has as many blocks as the registers let run at once, since each adds a
+// warpPerRow is for the norms of up to 1,024 values of bfloat16.
+func warpPerRow(rows, cols int) (shape Shape, pieces int) {
+	const teams = 4
+	return Shape{Grid: [3]int{ceilDiv(rows, teams)}, Threads: warp, Teams: teams}, max(ceilDiv(Eights(cols), warp), 2)
+}
+
+// Norm follows norm.cu, and also returns the eights that each thread has.
+func Norm(card Card, rows, cols, size int) (shape Shape, pieces int) {
+	if size == 2 && cols <= 1024 && rows > 8*card.Multiprocessors {
+		return warpPerRow(rows, cols)
+	}
+	return BlockPerRow(rows, Eights(cols)), 1
+}
+
+// NormBackward has only as many blocks as the registers let run at once, since each adds a
 // row of partial sums.
-func NormBackward(card Card, rows, cols int) Shape {
-	shape := BlockPerRow(rows, Eights(cols))
-	shape.Grid[0] = min(rows, MostThreads/shape.Threads*card.Multiprocessors)
-	return shape
+func NormBackward(card Card, rows, cols, size int) (shape Shape, pieces int) {
+	switch {
+	case size == 4:
+		shape, pieces = BlockPerRow(rows, Eights(cols)), 1
+	case cols <= 1024:
+		shape, pieces = warpPerRow(rows, cols)
+	default:
+		shape, pieces = BlockPerRow(rows, ceilDiv(Eights(cols), 4)), 4
+	}
+	threads := [...]int{1: 1024, 512, 384, 256}[pieces]
+	shape.Grid[0] = min(shape.Grid[0], threads/shape.Threads/max(shape.Teams, 1)*card.Multiprocessors)
+	return shape, pieces
 }
 
 // SumColumns spreads columns along the grid's x and rows along its y.
@@ -58,9 +80,12 @@ func SumColumns(card Card, rows, cols int) Shape {
 // LossChunkRows is the largest power of two of rows whose logits fit in a gibibyte.
 func LossChunkRows(rowBytes int) int { return 1 << (bits.Len(uint(max(1<<30/rowBytes, 1))) - 1) }
 
-// Matvec also reports whether the kernel in matvec.cu takes a product of this size.
-func Matvec(rows, inputs, outputs int) (Shape, bool) {
-	return Shape{Grid: [3]int{ceilDiv(outputs, 16)}, Threads: 256, Overlap: true}, rows <= 8 && inputs%32 == 0
+// CrossEntropy also returns how many of a row's logits wait in shared memory, which two blocks divide.
+func CrossEntropy(card Card, rows, cols, size int) (shape Shape, kept int) {
+	shape = BlockPerRow(rows, min(cols/16, 512))
+	kept = min(cols, (card.SharedBytes/2-2<<10)/size/8*8)
+	shape.SharedBytes = kept * size
+	return shape, kept
 }
 
 // WarpPerHead is for the plain attention kernels, and for the norms of heads.
@@ -79,29 +104,4 @@ func WarpPerThird(rows int) Shape {
 // ChunksOfHeads is how many warps share each head's rows, so that all the heads fill the card.
 func ChunksOfHeads(card Card, rows, heads int) int {
 	return min(rows, ceilDiv(48*card.Multiprocessors, heads))
-}
-
-// Flash follows flash.cuh: two stages, each of two padded tiles and three floats a row.
-func Flash(sequences, length, heads, headDim int) Shape {
-	const tileRows = 64
-	return Shape{
-		Grid: [3]int{sequences * heads * ceilDiv(length, tileRows)}, Threads: 4 * warp,
-		SharedBytes: 2 * tileRows * (2*2*(headDim+8) + 3*4),
-	}
-}
-
-// FlashPages follows paged.cu. When there are few blocks, each gets more warps to
-// divide its pages among.
-func FlashPages(card Card, rows, heads, kvHeads, headDim int) Shape {
-	shape := Shape{Grid: [3]int{rows, kvHeads, ceilDiv(heads/kvHeads, 16)}}
-	most := 12
-	if headDim > 64 {
-		most = 8
-	}
-	if headDim > 128 {
-		most = 6
-	}
-	warps := min(max(most*card.Multiprocessors/(rows*kvHeads*shape.Grid[2]), 2), most)
-	shape.Threads, shape.SharedBytes = warps*warp, warps*16*4*(headDim+2)
-	return shape
 }

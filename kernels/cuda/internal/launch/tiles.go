@@ -45,5 +45,5 @@ func TileMatvec(card Card, rows, inputs, outputs int) (Shape, bool) {
 	for warps < mostWarps && 2*warps*blocks <= warpsPerMultiprocessor*card.Multiprocessors && warps*tilesInFlight*tileCols < inputs {
 		warps *= 2
 	}
-	return Shape{Grid: [3]int{blocks}, Threads: warps * warp, Overlap: true}, rows <= mostRows && inputs%32 == 0
+	return Shape{Grid: [3]int{blocks}, Threads: warps * warp}, rows <= mostRows && inputs%32 == 0
 }

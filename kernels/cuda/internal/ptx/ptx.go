@@ -13,13 +13,19 @@ import (
 //go:embed *.ptx
 var files embed.FS
 
-// Oldest is the lowest compute capability, times ten, that the kernels run on.
-const Oldest = 80
+// Compute capabilities, times ten: the lowest that the kernels run on, and the only one that has warpgroup products.
+const (
+	Oldest = 80
+	Hopper = 90
+)
 
 // Source returns the newest form of a module that a card can run.
 func Source(module string, capability int) (string, error) {
-	for _, target := range []int{90, Oldest} {
-		if text, err := files.ReadFile(fmt.Sprintf("%s.sm_%d.ptx", module, target)); err == nil && capability >= target {
+	for _, form := range []struct {
+		target string
+		runs   bool
+	}{{"90a", capability == Hopper}, {"90", capability >= Hopper}, {"80", capability >= Oldest}} {
+		if text, err := files.ReadFile(module + ".sm_" + form.target + ".ptx"); err == nil && form.runs {
 			return string(text), nil
 		}
 	}
@@ -32,15 +38,24 @@ type Name struct {
 	Type           dtype.Type
 }
 
-// Find returns a kernel's symbol in its module's source, and how many parameters it has.
-func Find(source string, name Name) (symbol string, parameters int, err error) {
+// Entry is what a module's source says of a kernel.
+type Entry struct {
+	Symbol     string
+	Parameters int
+	// Overlaps means that it waits for earlier kernels by itself, and so may start before they have ended.
+	Overlaps bool
+}
+
+// Find returns a kernel's entry in its module's source.
+func Find(source string, name Name) (Entry, error) {
 	code := map[dtype.Type]string{dtype.F32: "f", dtype.BF16: "t"}[name.Type] // as C++ mangles float and unsigned short
 	for _, prefix := range []string{name.Kernel + "(", fmt.Sprintf("_Z%d%sI%sE", len(name.Kernel), name.Kernel, code)} {
 		if at := strings.Index(source, ".entry "+prefix); at >= 0 {
-			signature, _, _ := strings.Cut(source[at+len(".entry "):], ")")
-			symbol, _, _ = strings.Cut(signature, "(")
-			return symbol, strings.Count(signature, ".param "), nil
+			signature, rest, _ := strings.Cut(source[at+len(".entry "):], ")")
+			symbol, _, _ := strings.Cut(signature, "(")
+			body, _, _ := strings.Cut(rest, ".entry ")
+			return Entry{symbol, strings.Count(signature, ".param "), strings.Contains(body, "griddepcontrol.wait")}, nil
 		}
 	}
-	return "", 0, fmt.Errorf("the module %s has no kernel %s for %v", name.Module, name.Kernel, name.Type)
+	return Entry{}, fmt.Errorf("the module %s has no kernel %s for %v", name.Module, name.Kernel, name.Type)
 }

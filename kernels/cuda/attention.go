@@ -18,8 +18,8 @@ const maxHeadDim = 256
 
 // flash also reports whether the flash kernels cover the step.
 func (p *pass) flash(s *backend.Step) (launch.Shape, bool) {
-	shape := launch.Flash(p.device.Card, s.HeadDim)
-	return shape, p.typ == dtype.BF16 && slices.Contains([]int{32, 64, 128, 256}, s.HeadDim) && (at(s.In[0])|optional(s.In, 1))%16 == 0 && shape.SharedBytes <= p.device.SharedBytes
+	return launch.Flash(p.device.Card, s.HeadDim),
+		p.typ == dtype.BF16 && slices.Contains([]int{32, 64, 128, 256}, s.HeadDim) && (at(s.In[0])|optional(s.In, 1))%16 == 0
 }
 
 // windowAndScale are as attention.cuh takes them.

@@ -42,7 +42,7 @@ func New(ordinal int) (backend.Backend, error) {
 		return nil, err
 	}
 	if kernels == "general" {
-		context.Capability = ptx.Oldest
+		context.Capability, context.SharedBytes = ptx.Oldest, launch.LeastSharedBytes
 	}
 	d := &device{Context: context, name: fmt.Sprint("cuda:", context.Ordinal)}
 	err = d.Do(func() (err error) {

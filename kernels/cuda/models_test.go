@@ -29,7 +29,7 @@ import (
 // randomModel has heads that the flash kernels take, and weights large enough for
 // attention to matter. Most of its ids have no token in byteTokenizer.
 func randomModel(t *testing.T, architecture model.Architecture, weights string) *model.Model {
-	config := model.Config{Architecture: architecture, VocabularySize: 9001, ContextLength: 700, Width: 256, Layers: 2, Heads: 4, Bias: true}
+	config := model.Config{Architecture: architecture, VocabularySize: 9001, ContextLength: 2200, Width: 256, Layers: 2, Heads: 4, Bias: true}
 	if architecture == model.Llama {
 		config.KVHeads, config.Bias = 2, false
 	}
@@ -83,7 +83,7 @@ func TestDecodingAgreesWithTheCPU(t *testing.T) {
 		for _, architecture := range []model.Architecture{model.GPT2, model.Llama, model.Qwen3, model.Gemma3, model.Mistral, model.GPTNeoX} {
 			for weights, tolerance := range map[string]float64{"f32": 2e-4, "bf16": 0.15} {
 				m := randomModel(t, architecture, weights)
-				batches := [][]int{{30}, {1, 33, 600}, {2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 64}}
+				batches := [][]int{{30}, {1, 33, 2100}, {2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 64}}
 				options := inference.DefaultOptions()
 				options.MaxTokens, options.LogProbs = 40, true
 				if testing.Short() {

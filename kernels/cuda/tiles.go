@@ -14,7 +14,7 @@ import (
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/ptx"
 )
 
-// forType names a kernel's form for a quantised type.
+// forType names a kernel's form for one type, where it is no template.
 func forType(kernel string, typ dtype.Type) string { return kernel + "_" + typ.String() }
 
 func (d *device) TiledBytes(m dtype.Matrix) int { return launch.TiledBytes(m.Type, m.Rows, m.Cols) }

@@ -32,7 +32,8 @@ type Decoder struct {
 // NewDecoder returns a Decoder, which the caller must close.
 func NewDecoder(b backend.Backend, network *graph.Network) (*Decoder, error) {
 	d := &Decoder{resources: resources{backend: b, precision: StoredPrecision(b, network)}, network: network, rows: MaxRows}
-	if _, large := b.(backend.Accelerator); large {
+	// A run holds all its rows in the window's pages, beyond what a sequence is reckoned to keep.
+	if _, large := b.(backend.Accelerator); large && network.WindowPages.Layers == 0 {
 		d.rows = MaxAcceleratorRows
 	}
 	d.pages, d.windowPages = d.pageStore(network.Pages), d.pageStore(network.WindowPages)

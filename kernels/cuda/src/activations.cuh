@@ -22,7 +22,7 @@ __device__ inline Gate geluGate(float x) {
 
 __device__ inline float sigmoid(float x) { return __fdividef(1, 1 + fastExp2(-kLog2e * x)); }
 
-// What a product may end with, as linear.go numbers them. The gated ones make one output of two.
+// What a product may end with, as linear_few.go numbers them. The gated ones make one output of two.
 enum Activation : u32 { kNoActivation, kGelu, kExactGelu, kSwiGlu, kGeGlu };
 
 __device__ inline bool isGated(Activation activation) { return activation >= kSwiGlu; }

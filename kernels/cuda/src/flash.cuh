@@ -1,5 +1,5 @@
 // Flash attention in bfloat16 at the head size kDim, for training and for prompts. The backward
-// pass is two kernels, each of which recomputes the probabilities, so that no sum is
+// pass is two kernels, each of which recomputes the probabilities, so that no sum in dqkv is
 // shared between blocks.
 #pragma once
 
@@ -21,7 +21,8 @@ struct Stage {
 };
 
 // One stage is filled while another is used. A warpgroup's last products may still be reading a third.
-constexpr u32 kStages = kAsWarpgroup ? 3 : 2;
+// Many cards have room for only one at the largest size.
+constexpr u32 kStages = kAsWarpgroup ? 3 : kOnHopper || kDim < 256 ? 2 : 1;
 __device__ inline Stage& stageOf(u32 step) { return sharedAs<Stage[kStages]>()[step % kStages]; }
 
 // Calls use(stage, step, meanwhile) for each step, of which the first has been fetched. use calls
@@ -33,8 +34,9 @@ __device__ inline void streamTiles(u32 first, u32 end, Fetch fetch, Use use) {
       if (now && step + 1 < end) fetch(stageOf(step + 1), step + 1);
     };
     awaitTiles();
-    fetchNext(!kAsWarpgroup);
-    use(stageOf(step), step, [&] { fetchNext(kAsWarpgroup); });
+    fetchNext(kStages == 2);
+    use(stageOf(step), step, [&] { fetchNext(kStages == 3); });
+    if (kStages == 1) __syncthreads(), fetchNext(true);
   }
 }
 

@@ -6,10 +6,11 @@
 #include "wgmma.cuh"
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-constexpr bool kAsWarpgroup = kDim == 64 || kDim == 128;
+constexpr bool kOnHopper = true;
 #else
-constexpr bool kAsWarpgroup = false;
+constexpr bool kOnHopper = false;
 #endif
+constexpr bool kAsWarpgroup = kOnHopper && (kDim == 64 || kDim == 128);
 
 constexpr u32 kTileRows = 64, kFlashThreads = 128;
 

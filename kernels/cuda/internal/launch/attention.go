@@ -3,11 +3,13 @@ package launch
 // FlashRows is how many queries, or keys, a block of flash.cuh takes.
 const FlashRows = 64
 
-// Flash follows flash.cuh: two or three stages, each of two tiles and three floats a row. The caller sets the grid.
+// Flash follows flash.cuh: up to three stages, each of two tiles and three floats a row. The caller sets the grid.
 func Flash(card Card, headDim int) Shape {
 	stages, stage := 2, FlashRows*(2*2*(headDim+8)+3*4)
 	if card.HasWarpgroups() && (headDim == 64 || headDim == 128) {
 		stages, stage = 3, RoundUp(FlashRows*(2*2*headDim+3*4), 1024)
+	} else if !card.HasWarpgroups() && headDim == 256 {
+		stages = 1
 	}
 	return Shape{Threads: 4 * warp, SharedBytes: stages * stage}
 }

@@ -9,6 +9,9 @@ type Card struct {
 	SharedBytes     int // the most that a block may ask for
 }
 
+// LeastSharedBytes is the SharedBytes of the smallest cards.
+const LeastSharedBytes = 99 << 10
+
 // Shape is the size of one launch. Grid counts blocks, and a zero in it means 1.
 type Shape struct {
 	Grid        [3]int
@@ -33,9 +36,8 @@ func (c Card) HasWarpgroups() bool { return c.Capability == 90 }
 
 // These follow sample_row.cuh and sample.cuh.
 const (
-	sampleThreads     = 512
-	sampleSharedBytes = 99 << 10
-	sampleMaxCluster  = 8
+	sampleThreads    = 512
+	sampleMaxCluster = 8
 )
 
 // Sample spreads each row over as many blocks as can each have a multiprocessor, as long
@@ -47,5 +49,5 @@ func Sample(card Card, rows, vocabulary int) Shape {
 		2*rows*cluster <= card.Multiprocessors && vocabulary >= 2*cluster*leastShare {
 		cluster *= 2
 	}
-	return Shape{Grid: [3]int{rows * cluster}, Threads: sampleThreads, SharedBytes: sampleSharedBytes, Cluster: cluster}
+	return Shape{Grid: [3]int{rows * cluster}, Threads: sampleThreads, SharedBytes: LeastSharedBytes, Cluster: cluster}
 }

@@ -16,3 +16,13 @@ func TestSampleFillsTheCardInOneWave(t *testing.T) {
 		}
 	}
 }
+
+func TestAttentionFitsTheSmallestCards(t *testing.T) {
+	card := Card{Capability: 86, Multiprocessors: 28, SharedBytes: LeastSharedBytes}
+	const staticBytes = 8 << 10 // of decoding.cu
+	for _, dim := range []int{32, 64, 128, 256} {
+		if most := max(Flash(card, dim).SharedBytes, Decoding(card, 1, 8, 1, dim, 8).SharedBytes+staticBytes); most > card.SharedBytes {
+			t.Errorf("heads of %d need %d bytes", dim, most)
+		}
+	}
+}

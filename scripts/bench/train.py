@@ -18,7 +18,7 @@ SHAPES = {
 
 
 def minigpt_milliseconds(binary: str, config: str, steps: int, threads: int) -> float:
-    command = [binary, "bench", "train", "--json", "--config", config, "--set", "dropout=0"]
+    command = [binary, "bench", "train", "--json", "--device", "cpu", "--config", config, "--set", "dropout=0"]
     command += ["--batch-size", str(SHAPES[config].batch)]
     command += ["--steps", str(steps), "--threads", str(threads)]
     return float(json.loads(subprocess.check_output(command))["step_milliseconds"])

@@ -29,7 +29,7 @@ type Product struct {
 	Bias        []float32 // optional
 	Addend      Matrix    // optional, and may be C
 
-	alwaysPacked bool
+	paired bool // by a Rounder
 }
 
 // method is a way to compute a product. Each rounds differently, so the choice
@@ -45,7 +45,7 @@ const (
 func (p *Product) method() method {
 	inPlace := p.Addend.Data != nil && &p.Addend.Data[0] == &p.C.Data[0]
 	switch {
-	case p.ATransposed || inPlace || p.alwaysPacked:
+	case p.ATransposed || inPlace || p.paired:
 		return byPacking
 	case p.BTransposed && p.M <= maxDotsRows:
 		return byDots
@@ -57,11 +57,13 @@ func (p *Product) method() method {
 
 // depth divides K evenly into blocks.
 func (p *Product) depth() int {
-	most := maxDepth
+	most, unit := maxDepth, 8
 	if p.ATransposed {
 		most = maxBandDepth
+	} else if p.paired {
+		unit = simd.PairUnit
 	}
-	return roundUp(ceilDiv(p.K, ceilDiv(p.K, most)), 8)
+	return roundUp(ceilDiv(p.K, ceilDiv(p.K, most)), unit)
 }
 
 // part is the product that gives these rows and columns of C.

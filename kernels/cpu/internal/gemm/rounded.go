@@ -33,14 +33,17 @@ func (p *Product) Pairable() bool {
 
 // Reserve makes room for an A of this size.
 func (r *Rounder) Reserve(rows, cols int) {
-	if len(r.rounded.Data) < rows*cols/2 {
-		r.rounded.Data = Aligned(rows * cols / 2)
+	if len(r.rounded.Data) < rows*roundedStride(cols) {
+		r.rounded.Data = Aligned(rows * roundedStride(cols))
 	}
 }
 
+// roundedStride is an odd number of cache lines, so that a tile's rows do not compete for one place in the cache.
+func roundedStride(cols int) int { return cols/2 | simd.PairUnit }
+
 // Multiply computes products of the same A, whose results do not overlap.
 func (r *Rounder) Multiply(products []Product) {
-	r.source, r.rounded.Stride = &products[0], products[0].K/2
+	r.source, r.rounded.Stride = &products[0], roundedStride(products[0].K)
 	r.multiplier.pool.Run(ceilDiv(r.source.M, roundTaskRows), r.task)
 	r.source = nil
 	for len(products) > 0 {
@@ -49,7 +52,7 @@ func (r *Rounder) Multiply(products []Product) {
 		for i := range count {
 			p := &paired[i]
 			p.K, p.A, p.B = p.K/2, r.rounded, simd.Stored{Data: p.B.Data, Type: dtype.F32, Stride: p.K / 2}
-			p.alwaysPacked = true
+			p.paired = true
 		}
 		r.multiplier.Multiply(paired[:count]...)
 		products = products[count:]
@@ -58,6 +61,6 @@ func (r *Rounder) Multiply(products []Product) {
 
 func (r *Rounder) round(_, index int) {
 	for row := index * roundTaskRows; row < min(r.source.M, (index+1)*roundTaskRows); row++ {
-		r.pairs.Round(r.rounded.Row(row, r.rounded.Stride), r.source.A.Row(row, r.source.K))
+		r.pairs.Round(r.rounded.Row(row, r.source.K/2), r.source.A.Row(row, r.source.K))
 	}
 }

@@ -26,7 +26,7 @@ func TestRoundedProductsMatchFloat64OnRoundedRows(t *testing.T) {
 	}
 	narrow := func(v float32) float64 { return float64(dtype.FromBF16(dtype.ToBF16(v))) }
 	r := NewRounder(pairs, workers)
-	for m := 1; m < 40; m++ {
+	for m := 1; m < 70; m++ {
 		k := 2 * simd.PairUnit * (1 + random.IntN(m))
 		a, products, weights := normal(m, k), make([]Product, 1+m%(maxProducts+2)), []Matrix{}
 		for i := range products {

@@ -24,18 +24,29 @@ type Task func(worker, index int)
 type Pool struct {
 	workers []worker
 	stopped sync.WaitGroup
-	task    Task
 
 	_          [64]byte
-	unfinished atomic.Int64
-	_          [64]byte
-	jobs       atomic.Uint64 // how many have been posted
-	closed     atomic.Bool
+	unfinished atomic.Int64 // parts of the job
+
+	// Posting a job writes only this line and the one above, as each line that another core holds takes 0.1 µs.
+	_      [64]byte
+	job    atomic.Uint64
+	task   Task
+	count  int
+	closed atomic.Bool
+	_      [64]byte
 }
 
+// A job is its number<<32|parts. A part is one task, unless there are more than mostParts.
+type job uint64
+
+const mostParts = 1<<16 - 1
+
+func (j job) parts() uint64 { return uint64(j & mostParts) }
+
 type worker struct {
-	// share is the unclaimed range first<<32|end. A worker starts each job on the
-	// same part of the data, which its cache may still hold, and then robs the others.
+	// share is the job's number<<32 and the unclaimed range first<<16|end; with an earlier number, none is claimed yet.
+	// A worker starts each job on the same part of the data, which its cache may still hold, and then robs the others.
 	share  atomic.Uint64
 	_      [64]byte
 	parked atomic.Bool
@@ -70,23 +81,28 @@ func (p *Pool) Run(count int, task Task) {
 		}
 		return
 	}
-	p.task = task
-	p.unfinished.Store(int64(count))
-	for i := range active {
-		p.workers[i].share.Store(uint64(i*count/active)<<32 | uint64((i+1)*count/active))
+	number := uint32(p.job.Load()>>32) + 1
+	if number == 0 { // a share that has long been idle must not pass for a current one
+		for i := range p.workers {
+			p.workers[i].share.Store(0)
+		}
+		number++
 	}
-	p.jobs.Add(1)
+	j := job(number)<<32 | job(min(count, mostParts))
+	p.unfinished.Store(int64(j.parts()))
+	p.task, p.count = task, count
+	p.job.Store(uint64(j))
 	for i := 1; i < active; i++ {
 		p.workers[i].rouse()
 	}
-	p.work(0)
+	p.work(0, j)
 	p.workers[0].await(func() bool { return p.unfinished.Load() == 0 })
 }
 
 // Close stops the helpers and waits for them.
 func (p *Pool) Close() {
 	p.closed.Store(true)
-	p.jobs.Add(1)
+	p.job.Add(1 << 32)
 	for i := range p.workers {
 		p.workers[i].rouse()
 	}
@@ -95,44 +111,54 @@ func (p *Pool) Close() {
 
 func (p *Pool) serve(id int) {
 	for {
-		seen := p.jobs.Load()
+		seen := p.job.Load()
 		if p.closed.Load() {
 			return
 		}
-		p.work(id)
-		p.workers[id].await(func() bool { return p.jobs.Load() != seen })
+		p.work(id, job(seen))
+		p.workers[id].await(func() bool { return p.job.Load() != seen })
 	}
 }
 
-func (p *Pool) work(id int) {
-	done := int64(0)
-	for offset := range p.workers {
-		owner := &p.workers[(id+offset)%len(p.workers)]
-		for {
-			index, ok := owner.claim(offset == 0)
+func (p *Pool) work(id int, j job) {
+	active := min(int(j.parts()), len(p.workers))
+	for offset := 0; id < active && offset < active; offset++ {
+		done := int64(0)
+		for ; ; done++ {
+			part, ok := p.claim(j, (id+offset)%active, active, offset == 0)
 			if !ok {
 				break
 			}
-			p.task(id, index) // the claim keeps this job, and so p.task, current
-			done++
+			// The claim keeps this job, and so p.task, current.
+			for index := part; index < p.count; index += mostParts {
+				p.task(id, index)
+			}
 		}
-	}
-	if done > 0 && p.unfinished.Add(-done) == 0 && id != 0 {
-		p.workers[0].rouse()
+		if done > 0 && p.unfinished.Add(-done) == 0 {
+			p.workers[0].rouse()
+			return
+		}
 	}
 }
 
-// claim takes a task from the front of w's share or from its back.
-func (w *worker) claim(front bool) (int, bool) {
+// claim takes a part from the front of a worker's share or from its back.
+func (p *Pool) claim(j job, owner, active int, front bool) (int, bool) {
 	for {
-		share := w.share.Load()
-		first, end := share>>32, share&(1<<32-1)
+		stored := p.workers[owner].share.Load()
+		if p.job.Load() != uint64(j) {
+			return 0, false
+		}
+		share := stored
+		if share>>32 != uint64(j>>32) {
+			share = uint64(j)&^mostParts | uint64(owner)*j.parts()/uint64(active)<<16 | uint64(owner+1)*j.parts()/uint64(active)
+		}
+		first, end := share>>16&mostParts, share&mostParts
 		switch {
 		case first == end:
 			return 0, false
-		case front && w.share.CompareAndSwap(share, share+1<<32):
+		case front && p.workers[owner].share.CompareAndSwap(stored, share+1<<16):
 			return int(first), true
-		case !front && w.share.CompareAndSwap(share, share-1):
+		case !front && p.workers[owner].share.CompareAndSwap(stored, share-1):
 			return int(end - 1), true
 		}
 	}

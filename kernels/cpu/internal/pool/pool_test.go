@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -56,4 +57,17 @@ func TestIdleWorkersParkAndWake(t *testing.T) {
 		started.Add(1)
 		waitFor("all take part", func() bool { return started.Load() == size })
 	})
+}
+
+func TestHugeJobsAndTheNumbersWrappingRound(t *testing.T) {
+	p := New(3)
+	defer p.Close()
+	for _, count := range []int{3, 2, 2, 3, 2*mostParts + 5} {
+		runs := make([]int, count)
+		p.Run(count, func(_, index int) { runs[index]++ })
+		if slices.Min(runs) != 1 || slices.Max(runs) != 1 {
+			t.Fatalf("%d tasks ran from %d to %d times", count, slices.Min(runs), slices.Max(runs))
+		}
+		p.job.Store((1<<32 - 1) << 32) // an empty job, with the last number
+	}
 }

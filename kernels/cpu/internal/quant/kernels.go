@@ -62,7 +62,23 @@ type kernels struct {
 
 	roundRuns func(dst []inputRun, x []float32)
 	runs      [len(runTypes)]runKernels
+
+	unit *matrixUnit // optional
 }
+
+// matrixUnit multiplies unitRows rows at a time by dtype.Int8, to the same bits as the tiles do.
+type matrixUnit struct {
+	// split lays out a row's blocks, each its high bytes and then its low ones, unitBlockBytes apart.
+	split func(dst []byte, x []int16)
+	// unpack sets t.panel from t.w, and tile multiplies the split rows by that.
+	unpack func(t *tile)
+	tile   func(t *tile, x []byte)
+}
+
+const (
+	unitRows       = 16
+	unitBlockBytes = unitRows * 2 * dtype.BlockCols
+)
 
 const vectorUnit = 16
 

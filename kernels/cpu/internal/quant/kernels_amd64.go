@@ -206,6 +206,15 @@ func wholeTile12VNNI(t *tile)
 func halvedTile12VNNI(t *tile)
 
 //go:noescape
+func splitAMX(dst []byte, x []int16)
+
+//go:noescape
+func unpackAMX(t *tile)
+
+//go:noescape
+func tileAMX(t *tile, config *[64]byte, x []byte)
+
+//go:noescape
 func unpackQ8_0AVX2(t *tile)
 
 //go:noescape

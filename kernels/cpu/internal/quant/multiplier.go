@@ -4,14 +4,18 @@ import (
 	"slices"
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/internal/base/hugepage"
 	"github.com/minigpt-go/minigpt/kernels/cpu/internal/gemm"
 	"github.com/minigpt-go/minigpt/kernels/cpu/internal/pool"
 )
 
 const (
-	// A task takes up to taskRows rows through about taskBytes of weights.
-	taskRows  = 11 * maxTileRows
-	taskBytes = 64 << 10
+	// A task takes up to taskRows rows through about taskBytes of weights. Long rows are fewer,
+	// so that the second-level cache holds them.
+	taskRows      = 12 * maxTileRows
+	leastTaskRows = 48
+	taskInputs    = 192 << 10
+	taskBytes     = 64 << 10
 	// quantizeRows is how many rows are worth handing to another thread to round.
 	quantizeRows = 16
 	// streamAhead is how far the kernels prefetch beyond what they are about to need, in bytes.
@@ -33,12 +37,14 @@ type Multiplier struct {
 	quantizeTask, computeTask pool.Task
 	workspaces                []workspace
 	integers                  []int16
+	split                     []byte // for the matrix unit
 	scales                    []float32
 	inputs                    []inputRun
 
 	// The call under way.
 	x                                gemm.Matrix
 	rows, cols, blocks               int
+	byUnit                           bool // the matrix unit takes all whole sixteens of rows
 	byRuns                           bool // the weights have GGUF's types
 	products                         []Product
 	panels, rowParts, partsOfColumns int
@@ -46,7 +52,7 @@ type Multiplier struct {
 
 type workspace struct {
 	tile   tile // here because it would escape from the stack
-	edge   [maxTileRows * dtype.PanelRows]float32
+	edge   [max(maxTileRows, unitRows) * dtype.PanelRows]float32
 	panel  []panelRun
 	padded []byte // a copy of a partial last panel of a GGUF type
 	_      [64]byte
@@ -68,12 +74,18 @@ func (m *Multiplier) Reserve(rows int, weights dtype.Matrix) {
 	if weights.Type == dtype.Int8 {
 		grow(&m.integers, rows*blocks*dtype.BlockCols)
 		grow(&m.scales, rows)
-		return
+		if m.unit == nil {
+			return
+		}
+		if size := rows / unitRows * blocks * unitBlockBytes; len(m.split) < size {
+			m.split = hugepage.Alloc(size)
+		}
+	} else {
+		grow(&m.inputs, rows*blocks)
 	}
-	grow(&m.inputs, rows*blocks)
 	for i := range m.workspaces {
 		grow(&m.workspaces[i].panel, blocks)
-		if weights.Rows%dtype.PanelRows > 0 {
+		if weights.Rows%dtype.PanelRows > 0 && weights.Type != dtype.Int8 {
 			grow(&m.workspaces[i].padded, weights.Type.MatrixSize(dtype.PanelRows, weights.Cols))
 		}
 	}
@@ -94,13 +106,14 @@ func (m *Multiplier) Multiply(x gemm.Matrix, rows int, products []Product) {
 	for i := range products {
 		m.panels += ceilDiv(products[i].Weights.Rows, dtype.PanelRows)
 	}
+	m.byUnit = m.unit != nil && !m.byRuns && rows >= unitRows
 	m.pool.Run(ceilDiv(rows, quantizeRows), m.quantizeTask)
 
 	parts, threads := ceilDiv(m.panels*typ.MatrixSize(dtype.PanelRows, m.cols), taskBytes), m.pool.Size()
 	if parts > 1 || rows > maxTileRows {
 		parts = min(m.panels, ceilDiv(parts, threads)*threads)
 	}
-	m.rowParts, m.partsOfColumns = ceilDiv(rows, taskRows), parts
+	m.rowParts, m.partsOfColumns = ceilDiv(rows, min(max(taskInputs/m.cols, leastTaskRows), taskRows)), parts
 	m.pool.Run(m.rowParts*parts, m.computeTask)
 	m.x, m.products = gemm.Matrix{}, nil
 }
@@ -113,12 +126,29 @@ func (m *Multiplier) quantizePart(_, index int) {
 		} else {
 			m.scales[row] = m.quantize(m.integers[row*stride:][:stride], x)
 		}
+		if m.byUnit && row < m.rows/unitRows*unitRows {
+			m.unit.split(m.splitRows(row)[row%unitRows*2*dtype.BlockCols:], m.integers[row*stride:][:stride])
+		}
 	}
+}
+
+// splitRows is the sixteen that this row is in.
+func (m *Multiplier) splitRows(row int) []byte {
+	size := m.blocks * unitBlockBytes
+	return m.split[row/unitRows*size:][:size]
+}
+
+// firstRow is where one of the parts starts.
+func (m *Multiplier) firstRow(part int) int {
+	if !m.byUnit {
+		return part * m.rows / m.rowParts
+	}
+	return min(part*ceilDiv(m.rows, unitRows)/m.rowParts*unitRows, m.rows)
 }
 
 func (m *Multiplier) computePart(worker, index int) {
 	rowPart, part := index/m.partsOfColumns, index%m.partsOfColumns
-	row, rowEnd := rowPart*m.rows/m.rowParts, (rowPart+1)*m.rows/m.rowParts
+	row, rowEnd := m.firstRow(rowPart), m.firstRow(rowPart+1)
 	from, to := part*m.panels/m.partsOfColumns, (part+1)*m.panels/m.partsOfColumns
 	w := &m.workspaces[worker]
 	for i := range m.products {
@@ -154,7 +184,10 @@ func (m *Multiplier) loadPanel(w *workspace, weights dtype.Matrix, panel int) []
 	t, size := &w.tile, weights.Type.MatrixSize(dtype.PanelRows, m.cols)
 	t.blocks = m.blocks
 	if !m.byRuns {
-		t.w = weights.Data[panel*size:][:size]
+		if t.w = weights.Data[panel*size:][:size]; m.byUnit {
+			t.panel = w.panel[:m.blocks]
+			m.unit.unpack(t)
+		}
 		return m.tiles
 	}
 	if t.w = weights.Data[panel*size:]; (panel+1)*dtype.PanelRows > weights.Rows {
@@ -169,14 +202,21 @@ func (m *Multiplier) loadPanel(w *workspace, weights dtype.Matrix, panel int) []
 // computePanel takes tiles of rows through one panel. Between them they prefetch the next.
 func (m *Multiplier) computePanel(w *workspace, p *Product, panel, row, rowEnd int) {
 	kernels, prefetches := m.loadPanel(w, p.Weights, panel), m.blocks*blockPrefetches
-	col, t, tiles := panel*dtype.PanelRows, &w.tile, ceilDiv(rowEnd-row, len(kernels))
+	unitEnd := row
+	if m.byUnit {
+		unitEnd += (rowEnd - row) / unitRows * unitRows
+	}
+	col, t, tiles := panel*dtype.PanelRows, &w.tile, (unitEnd-row)/unitRows+ceilDiv(rowEnd-unitEnd, len(kernels))
 	cols, stride := min(dtype.PanelRows, p.Weights.Rows-col), m.blocks*dtype.BlockCols
 	t.ahead, t.step = streamAhead, ceilDiv(len(t.w), prefetches*tiles)
-	if tiles > 1 || m.byRuns { // the next panel is needed all at once
+	if tiles > 1 || m.byRuns || m.byUnit { // the next panel is needed all at once
 		t.ahead += len(t.w)
 	}
 	for ; tiles > 0; tiles-- {
-		if t.rows = ceilDiv(rowEnd-row, tiles); m.byRuns {
+		if t.rows = ceilDiv(rowEnd-row, tiles); row < unitEnd {
+			t.rows = unitRows
+		}
+		if m.byRuns {
 			t.inputs = m.inputs[row*m.blocks:][:t.rows*m.blocks]
 		} else {
 			t.x, t.scales = m.integers[row*stride:][:t.rows*stride], m.scales[row:][:t.rows]
@@ -187,7 +227,11 @@ func (m *Multiplier) computePanel(w *workspace, p *Product, panel, row, rowEnd i
 			t.addend, t.addendStride = span(p.Addend, row, col, t.rows), p.Addend.Stride
 			t.bias = span(gemm.Matrix{Data: p.Bias}, 0, col, 1)
 		}
-		kernels[t.rows-1](t)
+		if row < unitEnd {
+			m.unit.tile(t, m.splitRows(row))
+		} else {
+			kernels[t.rows-1](t)
+		}
 		if cols < dtype.PanelRows {
 			w.storeEdge(p, row, col)
 		}

@@ -45,7 +45,7 @@ func eachSet(t *testing.T, test func(t *testing.T, set string, random *rand.Rand
 
 func TestProductsMatchFloat64AndPlainGo(t *testing.T) {
 	eachSet(t, func(t *testing.T, set string, random *rand.Rand) {
-		for _, rows := range []int{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 16, 17, taskRows + 1} {
+		for _, rows := range []int{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 16, 17, 31, 32, taskRows + 1} {
 			for variant := range 4 {
 				outputs, cols := 1+random.IntN(70), 1+random.IntN(150)
 				x, p := noise(random, rows, cols), Product{Weights: quantized(noise(random, outputs, cols))}
@@ -76,7 +76,7 @@ func TestProductsMatchFloat64AndPlainGo(t *testing.T) {
 
 func TestNeighboursAndThreadsChangeNoBit(t *testing.T) {
 	eachSet(t, func(t *testing.T, set string, random *rand.Rand) {
-		const rows, outputs, cols = 11, 300, 260
+		const rows, outputs, cols = 59, 300, 4260
 		x, p := noise(random, rows, cols), Product{Weights: quantized(noise(random, outputs, cols))}
 		together := product(set, 5, x, p)
 		for row := range rows {

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/cpu"
 
 	"github.com/minigpt-go/minigpt/internal/base/dtype"
+	"github.com/minigpt-go/minigpt/kernels/cpu/internal/amx"
 )
 
 func assemblyKernels() []*kernels {
@@ -25,6 +26,11 @@ func assemblyKernels() []*kernels {
 			tile1VNNI, tile2VNNI, tile3VNNI, tile4VNNI, tile5VNNI, tile6VNNI,
 			tile7VNNI, tile8VNNI, tile9VNNI, tile10VNNI, tile11VNNI, tile12VNNI,
 		}
+	}
+	if amx.Usable() {
+		sums, x, weights := amx.Shape{Rows: unitRows, RowBytes: amx.RowBytes}, amx.Shape{Rows: unitRows, RowBytes: dtype.BlockCols}, amx.Shape{Rows: runSteps, RowBytes: amx.RowBytes}
+		config := amx.Config([8]amx.Shape{sums, sums, sums, sums, x, x, weights, weights})
+		avx512.unit = &matrixUnit{splitAMX, unpackAMX, func(t *tile, x []byte) { tileAMX(t, config, x) }}
 	}
 	return []*kernels{&avx512, &avx2}
 }

@@ -440,4 +440,10 @@ func pairTile11(t *Tile)
 func pairTile12(t *Tile)
 
 //go:noescape
+func amxPairTile16(config *[64]byte, a []float32, b []float32, c []float32, start []float32, aStride int, cStride int, startStride int, depth int, panels int)
+
+//go:noescape
+func amxPairTile32(config *[64]byte, a []float32, b []float32, c []float32, start []float32, aStride int, cStride int, startStride int, depth int, panels int)
+
+//go:noescape
 func roundPairs(dst []float32, x []float32)

@@ -2,7 +2,11 @@
 
 package simd
 
-import "golang.org/x/sys/cpu"
+import (
+	"golang.org/x/sys/cpu"
+
+	"github.com/minigpt-go/minigpt/kernels/cpu/internal/amx"
+)
 
 func assemblySets() []*Set {
 	// Every processor with AVX2 and FMA also has F16C, which package cpu does not report.
@@ -17,7 +21,9 @@ func assemblySets() []*Set {
 
 func withPairs(s *Set) *Set {
 	// On the processors that have AMX, VDPBF16PS takes longer than the two products that it replaces.
-	if cpu.X86.HasAVX512BF16 && !cpu.X86.HasAMXBF16 {
+	if cpu.X86.HasAVX512BF16 && amx.Usable() {
+		s.Pairs = amxPairs()
+	} else if cpu.X86.HasAVX512BF16 && !cpu.X86.HasAMXBF16 {
 		s.Pairs = &Pairs{avx512Set(), roundPairs}
 		s.Pairs.matrix.tiles = []func(*Tile){
 			pairTile1, pairTile2, pairTile3, pairTile4, pairTile5, pairTile6, pairTile7, pairTile8, pairTile9, pairTile10, pairTile11, pairTile12,

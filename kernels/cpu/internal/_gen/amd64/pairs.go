@@ -34,6 +34,9 @@ func pairKernels() {
 		g.tile(rows, false, evex("VDPBF16PS", prefixF3, 0x52))
 	}
 
+	amxPairTile(1)
+	amxPairTile(2)
+
 	function("roundPairs", "(dst, x []float32)")
 	dst, x, low, high := pointer("dst"), pointer("x"), g.physical(0), g.physical(1)
 	repeat("vector", length("dst"), g.lanes, func() {

@@ -38,6 +38,7 @@ func Quant() {
 		vnniRunTile("wholeTile", rows, 4)
 		vnniRunTile("halvedTile", rows, 6)
 	}
+	amxInt8()
 	for _, f := range ggufFormats {
 		avx2.unpackPanel(f, "AVX2")
 		avx2.streamRow(f, "AVX2")

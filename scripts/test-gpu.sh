@@ -21,12 +21,13 @@ build() {
 
 # sanitize PACKAGE TOOL prints its report in one piece. Even a warning fails it.
 sanitize() {
-	local report status=0 excluded=()
-	[[ $2 != racecheck ]] || excluded=(--kernel-name-exclude kns=nvjet) # cuBLASLt's own
+	local report status=0
 	# Some tests make calls fail on purpose, so only faults in kernels count.
-	report=$(cd "$1" && compute-sanitizer --tool "$2" --report-api-errors no "${excluded[@]}" "$(binary "$1")" -test.short -test.timeout 8m 2>&1) || status=1
+	report=$(cd "$1" && compute-sanitizer --tool "$2" --report-api-errors no "$(binary "$1")" -test.short -test.timeout 8m 2>&1) || status=1
 	printf '== %s under %s\n%s\n' "$1" "$2" "$report"
-	[[ $status == 0 && $report == *$'\nPASS\n'*'SUMMARY: 0 '* ]]
+	[[ $status == 0 && $report == *$'\nPASS\n'*'SUMMARY: '* ]] || return 1
+	# Racecheck finds hazards in cuBLASLt's nvjet kernels, and crashes if it is told to leave them out.
+	[[ $(grep '^========= [^ ]' <<<"$report" | grep -cvE 'COMPUTE-SANITIZER|SUMMARY: |Race reported .* nvjet_') == 0 ]]
 }
 
 run() {

@@ -66,7 +66,7 @@ struct Exchange {
           "r"(sharedAddress(this)), "r"(to), "r"(quad.x), "r"(quad.y), "r"(quad.z), "r"(quad.w)
           : "memory");
     }
-    asm volatile("{.reg .pred over; again: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], 0; @!over bra again;}" ::"r"(sharedAddress(this)) : "memory");
+    asm volatile("{.reg .pred over; again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 over, [%0], 0; @!over bra again;}" ::"r"(sharedAddress(this)) : "memory");
   }
 };
 

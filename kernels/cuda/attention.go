@@ -41,9 +41,11 @@ func (p *pass) attention(s *backend.Step) {
 		p.err = fmt.Errorf("%d rows are not whole sequences of %d", p.rows, s.SequenceLength)
 	}
 	window, scale := windowAndScale(s)
+	flash, suits := p.flash(s)
+	suits = suits && launch.FlashTrains(p.device.Card, s.HeadDim)
 	run := func(kernel string, heads int, operands ...uint64) {
 		module, shape := "attention", launch.WarpPerHead(p.rows, heads)
-		if flash, suits := p.flash(s); suits {
+		if suits {
 			module, shape = fmt.Sprint("flash_", s.HeadDim), flash
 			shape.Grid[0] = cmp.Or(p.Packed, p.rows/s.SequenceLength) * heads * launch.FlashTiles(s.SequenceLength)
 		}
@@ -57,7 +59,7 @@ func (p *pass) attention(s *backend.Step) {
 		return
 	}
 	operands := []uint64{at(s.In[0]), at(s.In[1]), at(s.In[2]), at(s.In[3]), p.take(3 * 4 * p.rows * s.Heads), at(s.Out[0])}
-	if _, suits := p.flash(s); suits {
+	if suits {
 		operands = append(operands, p.takeBiasGradient(s))
 	}
 	run("queryGradients", s.Heads, operands...)

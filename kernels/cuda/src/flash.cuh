@@ -223,7 +223,7 @@ extern "C" __global__ void __launch_bounds__(kFlashThreads, kQueryBlocks) queryG
   storeGradients(sums, keys.spare(), heads, own, heads.queryAt(0, own.head), scale * dropout.scale, dqkv, columnSums);
 }
 
-// Here the rows are keys and the columns queries: each of the group's heads in turn.
+// Here the rows are keys and the columns queries: each of the group's heads in turn. It needs at least two stages.
 extern "C" __global__ void __launch_bounds__(kFlashThreads, kKeyBlocks) keyGradients(ATTENTION_BACKWARD(bf16), float* columnSums) {
   const Heads heads{queryHeads, kvHeads, kDim, window, scale};
   const Owned own(longest, starts, kvHeads, false);

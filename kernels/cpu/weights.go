@@ -69,7 +69,7 @@ func (e *executable) floatProjection(op *backend.Op, weights []backend.Tensor, b
 		in, out := op.LinearShape(w)
 		products[i] = gemm.Product{N: out, K: in, B: storedOf(w), BTransposed: !op.Transposed, Bias: biases[i].values}
 	}
-	rounds := op.MayRound && e.set.Pairs != nil && products[0].Pairable()
+	rounds := op.MayRound && products[0].Pairable() && e.set.Pairs.Usable()
 	if rounds {
 		if e.rounder == nil {
 			e.rounder = gemm.NewRounder(e.set.Pairs, e.pool)

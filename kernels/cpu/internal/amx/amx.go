@@ -6,8 +6,9 @@ import "sync"
 // Rows and RowBytes are the largest tile.
 const Rows, RowBytes = 16, 64
 
-// Usable asks the system for the unit the first time. It is false except on Linux.
-var Usable = sync.OnceValue(request)
+// Granted must be true before the unit is used. It asks the system the first time, which from then on
+// refuses the process small signal stacks, so call it only for work that needs the unit.
+var Granted = sync.OnceValue(request)
 
 // Shape is a tile's size. One with no rows is unused.
 type Shape struct{ Rows, RowBytes int }

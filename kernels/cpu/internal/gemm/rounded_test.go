@@ -12,7 +12,7 @@ import (
 
 func TestRoundedProductsMatchFloat64OnRoundedRows(t *testing.T) {
 	pairs := simd.Available()[0].Pairs
-	if pairs == nil {
+	if !pairs.Usable() {
 		t.Skip("this machine or build has no faster bfloat16 products")
 	}
 	random, workers := rand.New(rand.NewPCG(1, 2)), pool.New(3)

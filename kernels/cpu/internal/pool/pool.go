@@ -22,19 +22,19 @@ type Task func(worker, index int)
 
 // Pool is the goroutine that calls Run, as worker 0, and its helpers.
 type Pool struct {
-	workers []worker
-	stopped sync.WaitGroup
-
-	_          [64]byte
-	unfinished atomic.Int64 // parts of the job
-
-	// Posting a job writes only this line and the one above, as each line that another core holds takes 0.1 µs.
-	_      [64]byte
+	// Posting a job writes only these two cache lines, as each that another core holds takes 0.1 µs.
+	// At 256 bytes, a Pool is allocated at the start of one.
 	job    atomic.Uint64
 	task   Task
 	count  int
 	closed atomic.Bool
-	_      [64]byte
+	_      [96]byte
+
+	unfinished atomic.Int64 // parts of the job
+	_          [80]byte
+
+	workers []worker
+	stopped sync.WaitGroup
 }
 
 // A job is its number<<32|parts. A part is one task, unless there are more than mostParts.

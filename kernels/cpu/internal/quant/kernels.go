@@ -40,7 +40,7 @@ type tile struct {
 	x      []int16 // rows of whole blocks
 	scales []float32
 
-	// For GGUF's types.
+	// For GGUF's types. A matrixUnit also uses panel.
 	inputs            []inputRun
 	panel             []panelRun
 	rowBytes, outputs int
@@ -68,6 +68,7 @@ type kernels struct {
 
 // matrixUnit multiplies unitRows rows at a time by dtype.Int8, to the same bits as the tiles do.
 type matrixUnit struct {
+	granted func() bool // must be true before the rest is used
 	// split lays out a row's blocks, each its high bytes and then its low ones, unitBlockBytes apart.
 	split func(dst []byte, x []int16)
 	// unpack sets t.panel from t.w, and tile multiplies the split rows by that.

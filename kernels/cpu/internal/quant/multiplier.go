@@ -74,7 +74,8 @@ func (m *Multiplier) Reserve(rows int, weights dtype.Matrix) {
 	if weights.Type == dtype.Int8 {
 		grow(&m.integers, rows*blocks*dtype.BlockCols)
 		grow(&m.scales, rows)
-		if m.unit == nil {
+		if m.unit == nil || !m.unit.granted() {
+			m.unit = nil
 			return
 		}
 		if size := rows / unitRows * blocks * unitBlockBytes; len(m.split) < size {

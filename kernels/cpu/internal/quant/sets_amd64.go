@@ -27,10 +27,10 @@ func assemblyKernels() []*kernels {
 			tile7VNNI, tile8VNNI, tile9VNNI, tile10VNNI, tile11VNNI, tile12VNNI,
 		}
 	}
-	if amx.Usable() {
+	if amx.Present() {
 		sums, x, weights := amx.Shape{Rows: unitRows, RowBytes: amx.RowBytes}, amx.Shape{Rows: unitRows, RowBytes: dtype.BlockCols}, amx.Shape{Rows: runSteps, RowBytes: amx.RowBytes}
 		config := amx.Config([8]amx.Shape{sums, sums, sums, sums, x, x, weights, weights})
-		avx512.unit = &matrixUnit{splitAMX, unpackAMX, func(t *tile, x []byte) { tileAMX(t, config, x) }}
+		avx512.unit = &matrixUnit{amx.Granted, splitAMX, unpackAMX, func(t *tile, x []byte) { tileAMX(t, config, x) }}
 	}
 	return []*kernels{&avx512, &avx2}
 }

@@ -12,6 +12,7 @@ import (
 
 // plainUnit stands in for a matrix unit, so that dividing rows for one is tested on any machine.
 var plainUnit = &matrixUnit{
+	granted: func() bool { return true },
 	split: func(dst []byte, x []int16) {
 		for i, v := range x {
 			at := i/dtype.BlockCols*unitBlockBytes + i%dtype.BlockCols

@@ -14,7 +14,7 @@ func amxPairs() *Pairs {
 		config := amx.Config([8]amx.Shape{upper, upper, lower, lower, upper, lower, whole, whole})
 		s.matrix.tiles = append(s.matrix.tiles, func(t *Tile) { s.amxPairTile(t, config) })
 	}
-	return &Pairs{s, roundPairs}
+	return &Pairs{Set: s, Round: roundPairs, request: amx.Granted}
 }
 
 // amxPairTile starts the sums from the bias and the addend, as the unit cannot add them afterwards.

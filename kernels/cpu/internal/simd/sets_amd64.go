@@ -20,11 +20,10 @@ func assemblySets() []*Set {
 }
 
 func withPairs(s *Set) *Set {
-	// On the processors that have AMX, VDPBF16PS takes longer than the two products that it replaces.
-	if cpu.X86.HasAVX512BF16 && amx.Usable() {
+	if amx.Present() {
 		s.Pairs = amxPairs()
-	} else if cpu.X86.HasAVX512BF16 && !cpu.X86.HasAMXBF16 {
-		s.Pairs = &Pairs{avx512Set(), roundPairs}
+	} else if cpu.X86.HasAVX512BF16 && !cpu.X86.HasAMXBF16 { // with AMX, VDPBF16PS takes longer than the two products that it replaces
+		s.Pairs = &Pairs{Set: avx512Set(), Round: roundPairs}
 		s.Pairs.matrix.tiles = []func(*Tile){
 			pairTile1, pairTile2, pairTile3, pairTile4, pairTile5, pairTile6, pairTile7, pairTile8, pairTile9, pairTile10, pairTile11, pairTile12,
 		}

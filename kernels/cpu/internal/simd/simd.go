@@ -23,8 +23,12 @@ type Set struct {
 type Pairs struct {
 	*Set
 	// Round narrows twice as much of x into dst, whose length is a multiple of PairUnit.
-	Round func(dst, x []float32)
+	Round   func(dst, x []float32)
+	request func() bool // nil unless the system must agree
 }
+
+// Usable must be true before p is used. p may be nil.
+func (p *Pairs) Usable() bool { return p != nil && (p.request == nil || p.request()) }
 
 // PairUnit is how many pairs fill a vector.
 const PairUnit = 16

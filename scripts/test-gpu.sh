@@ -23,7 +23,7 @@ build() {
 sanitize() {
 	local report status=0
 	# Some tests make calls fail on purpose, so only faults in kernels count.
-	report=$(cd "$1" && compute-sanitizer --tool "$2" --report-api-errors no "$(binary "$1")" -test.short -test.timeout 8m 2>&1) || status=1
+	report=$(cd "$1" && compute-sanitizer --tool "$2" --report-api-errors no --print-limit 0 "$(binary "$1")" -test.short -test.timeout 8m 2>&1) || status=1
 	printf '== %s under %s\n%s\n' "$1" "$2" "$report"
 	[[ $status == 0 && $report == *$'\nPASS\n'*'SUMMARY: '* ]] || return 1
 	# Racecheck finds hazards in cuBLASLt's nvjet kernels, and crashes if it is told to leave them out.

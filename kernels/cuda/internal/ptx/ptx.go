@@ -16,7 +16,7 @@ var files embed.FS
 // Compute capabilities, times ten: the lowest that the kernels run on, and the only one that has warpgroup products.
 const (
 	Oldest = 80
-	Hopper = 90
+	hopper = 90
 )
 
 // Source returns the newest form of a module that a card can run.
@@ -24,7 +24,7 @@ func Source(module string, capability int) (string, error) {
 	for _, form := range []struct {
 		target string
 		runs   bool
-	}{{"90a", capability == Hopper}, {"90", capability >= Hopper}, {"80", capability >= Oldest}} {
+	}{{"90a", capability == hopper}, {"90", capability >= hopper}, {"80", capability >= Oldest}} {
 		if text, err := files.ReadFile(module + ".sm_" + form.target + ".ptx"); err == nil && form.runs {
 			return string(text), nil
 		}

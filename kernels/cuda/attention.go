@@ -42,7 +42,6 @@ func (p *pass) attention(s *backend.Step) {
 	}
 	window, scale := windowAndScale(s)
 	flash, suits := p.flash(s)
-	suits = suits && launch.FlashTrains(p.device.Card, s.HeadDim)
 	run := func(kernel string, heads int, operands ...uint64) {
 		module, shape := "attention", launch.WarpPerHead(p.rows, heads)
 		if suits {

@@ -223,7 +223,7 @@ extern "C" __global__ void __launch_bounds__(kFlashThreads, kQueryBlocks) queryG
   storeGradients(sums, keys.spare(), heads, own, heads.queryAt(0, own.head), scale * dropout.scale, dqkv, columnSums);
 }
 
-// Here the rows are keys and the columns queries: each of the group's heads in turn. It needs at least two stages.
+// Here the rows are keys and the columns queries: each of the group's heads in turn.
 extern "C" __global__ void __launch_bounds__(kFlashThreads, kKeyBlocks) keyGradients(ATTENTION_BACKWARD(bf16), float* columnSums) {
   const Heads heads{queryHeads, kvHeads, kDim, window, scale};
   const Owned own(longest, starts, kvHeads, false);
@@ -280,7 +280,7 @@ extern "C" __global__ void __launch_bounds__(kFlashThreads, kKeyBlocks) keyGradi
       valueSums.add(roundedWeights, stage.second, first);
       keySums.add(roundedPulls, stage.first, first);
     }
-    ahead = skipped;
+    if ((ahead += kTileRows) == tilesEach * kTileRows) ahead = 0;
   });
   await(valueSums.values), await(keySums.values);
   Stage& spare = stageOf(steps);

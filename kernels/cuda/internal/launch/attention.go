@@ -8,14 +8,11 @@ func Flash(card Card, headDim int) Shape {
 	stages, stage := 2, FlashRows*(2*2*(headDim+8)+3*4)
 	if card.HasWarpgroups() && (headDim == 64 || headDim == 128) {
 		stages, stage = 3, RoundUp(FlashRows*(2*2*headDim+3*4), 1024)
-	} else if !FlashTrains(card, headDim) {
+	} else if !card.HasWarpgroups() && headDim == 256 {
 		stages = 1
 	}
 	return Shape{Threads: 4 * warp, SharedBytes: stages * stage}
 }
-
-// FlashTrains is false where there is one stage, which is too few for keyGradients.
-func FlashTrains(card Card, headDim int) bool { return card.HasWarpgroups() || headDim < 256 }
 
 // FlashTiles is the number of blocks for one head of a sequence.
 func FlashTiles(length int) int { return ceilDiv(length, FlashRows) }

@@ -29,6 +29,7 @@ type learner struct {
 	trainer *engine.Trainer
 	loader  *loader
 	reducer backend.Reducer // nil for a process on its own
+	begun   int             // passes of the next step
 }
 
 // checkMemory refuses a model before any of it is allocated. The engine, which
@@ -98,9 +99,9 @@ func (l *learner) update(step int) backend.Update {
 	}
 }
 
-// step takes the step with this number, counted from 1. The loss is this rank's part.
+// step takes the step with this number, counted from 1 and following the last. The loss is this rank's part.
 func (l *learner) step(step int) (loss, gradNorm float64, err error) {
-	for _, pass := range l.loader.load(step) {
+	for _, pass := range l.loader.load(step)[l.begun:] {
 		if err := l.trainer.Accumulate(pass); err != nil {
 			return 0, 0, err
 		}
@@ -109,17 +110,20 @@ func (l *learner) step(step int) (loss, gradNorm float64, err error) {
 		return 0, 0, err
 	}
 	next := l.loader.load(step + 1) // while a GPU is still at work
-	if len(next) == 1 {             // otherwise the passes overlap each other's uploads
-		if err := l.trainer.Prefetch(next[0], l.update(step+1)); err != nil {
-			return 0, 0, err
-		}
+	// A rank's last pass must go with its update, to overlap their sums. A validation must not be timed with a pass.
+	if l.begun = 0; !l.trainer.RunsAhead() || l.reducer != nil || l.config.validatesAt(step) {
+		return l.trainer.Result()
 	}
-	return l.trainer.Result()
+	l.begun = 1
+	return l.trainer.ResultThenAccumulate(next[0])
 }
 
 func (l *learner) close() {
 	if l.reducer != nil { // first, as the device may be waiting for a rank that has gone
 		l.reducer.Close()
+	}
+	if l.begun > 0 {
+		_, _, _ = l.trainer.Result() // the pass must end before its memory is freed
 	}
 	if l.trainer != nil {
 		l.trainer.Close()

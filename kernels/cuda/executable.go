@@ -93,8 +93,10 @@ func (e *executable) check(s *backend.Step) error {
 
 // prepare walks the largest call without launching, to load its kernels and size its scratch.
 func (e *executable) prepare() (err error) {
-	if e.uploaded, err = cu.MakeEvent(cu.DisableTiming); err != nil {
-		return err
+	for _, event := range []*cu.Event{&e.uploaded, &e.read} {
+		if *event, err = cu.MakeEvent(cu.DisableTiming); err != nil {
+			return err
+		}
 	}
 	largest := calldata.Shape{Rows: e.maxRows % math.MaxInt, LogitRows: e.maxLogits % math.MaxInt} // no limit means no rows
 	if e.logits().Present() {
@@ -183,8 +185,11 @@ func (e *executable) Close() {
 		if e.scratch != nil {
 			e.scratch.release()
 		}
-		if e.uploaded != (cu.Event{}) {
-			_ = cu.DestroyEvent(&e.uploaded)
+		e.scalars.Free()
+		for _, event := range []*cu.Event{&e.uploaded, &e.read} {
+			if *event != (cu.Event{}) {
+				_ = cu.DestroyEvent(event)
+			}
 		}
 		*e = executable{device: e.device}
 		return nil

@@ -175,7 +175,7 @@ func TestRunsFollowOneCurveAcrossDevicesAndResumes(t *testing.T) {
 		if config.BatchSize = 8; architecture == "qwen3" {
 			config.LearningRate, config.MuonRateFactor = 4e-3, 1
 		} else if architecture == "gpt2" {
-			config.Bias, config.Accumulation = true, 1 // whole batches are uploaded a step ahead
+			config.Bias, config.Accumulation = true, 1 // so a step's only pass starts ahead
 		}
 		want := losses(t, config, cpu)
 		if len(want) != config.Steps || want[len(want)-1] > want[0]-1 {

@@ -36,12 +36,19 @@ func packedSteps(t *testing.T, device backend.Backend, architecture model.Archit
 	update := func(step int) backend.Update {
 		return backend.Update{Step: step, LearningRate: 1e-4, Beta1: 0.9, Beta2: 0.99, Epsilon: 1e-6}
 	}
-	next := batch(1)
+	next, begun := batch(1), false
 	for step := 1; step <= steps; step++ {
-		err := errors.Join(trainer.Accumulate(next), trainer.Update(update(step)))
-		next = batch(step + 1)
-		err = errors.Join(err, trainer.Prefetch(next, update(step+1)))
-		loss, norm, failure := trainer.Result()
+		var err error
+		if !begun {
+			err = trainer.Accumulate(next)
+		}
+		err = errors.Join(err, trainer.Update(update(step)))
+		next, begun = batch(step+1), trainer.RunsAhead() && step%3 != 0
+		result := trainer.Result
+		if begun {
+			result = func() (float64, float64, error) { return trainer.ResultThenAccumulate(next) }
+		}
+		loss, norm, failure := result()
 		if err := errors.Join(err, failure); err != nil {
 			t.Fatal(err)
 		}
@@ -52,12 +59,15 @@ func packedSteps(t *testing.T, device backend.Backend, architecture model.Archit
 
 func TestPackedStepsAgreeWithTheCPU(t *testing.T) {
 	gpu, cpu, steps := backend.Of(open(t, "cuda")), backend.Of(open(t, "cpu")), 6
-	if testing.Short() {
-		steps = 1
+	architectures := []model.Architecture{model.GPT2, model.Qwen3, model.Gemma3, model.Mistral}
+	tolerances := map[dtype.Type]float64{dtype.F32: 1e-3, dtype.BF16: 0.03}
+	if testing.Short() { // the op table has the other kernels, and racecheck takes minutes here
+		steps, architectures = 1, architectures[:1]
+		delete(tolerances, dtype.F32)
 	}
-	for _, architecture := range []model.Architecture{model.GPT2, model.Qwen3, model.Gemma3, model.Mistral} {
+	for _, architecture := range architectures {
 		want := packedSteps(t, cpu, architecture, dtype.F32, steps)
-		for precision, tolerance := range map[dtype.Type]float64{dtype.F32: 1e-3, dtype.BF16: 0.03} {
+		for precision, tolerance := range tolerances {
 			got := packedSteps(t, gpu, architecture, precision, steps)
 			if !slices.EqualFunc(got, want, func(a, b float64) bool { return math.Abs(a/b-1) < tolerance }) {
 				t.Errorf("%s in %v: got %.4f, want %.4f", architecture, precision, got, want)

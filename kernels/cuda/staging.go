@@ -7,6 +7,7 @@ import (
 
 	"gorgonia.org/cu"
 
+	"github.com/minigpt-go/minigpt/internal/base/dtype"
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/calldata"
 	"github.com/minigpt-go/minigpt/kernels/cuda/internal/driver"
@@ -21,6 +22,9 @@ type staging struct {
 
 	staged calldata.Layout
 	size   int64 // of the call last uploaded
+
+	scalars driver.Pinned
+	read    cu.Event // says when scalars is filled
 }
 
 func (s *staging) secondHalf() cu.DevicePtr { return s.block.address + cu.DevicePtr(len(s.pinned)) }
@@ -40,6 +44,25 @@ func (e *executable) RunStaged() error {
 			return e.device.failed(err)
 		}
 		return e.start(e.staged)
+	})
+}
+
+func (e *executable) ReadLater(scalars ...backend.Tensor) (func() ([]float32, error), error) {
+	wait := func() ([]float32, error) {
+		return dtype.View[float32](e.scalars)[:len(scalars)], e.device.Do(func() error { return e.device.failed(e.read.Synchronize()) })
+	}
+	return wait, e.device.Do(func() (err error) {
+		if len(e.scalars) < 4*len(scalars) {
+			e.scalars.Free()
+			if e.scalars, err = driver.NewPinned(4 * len(scalars)); err != nil {
+				return err
+			}
+		}
+		for i, t := range scalars {
+			from := t.Buffer.(*buffer).address + cu.DevicePtr(t.Offset)
+			err = errors.Join(err, cu.MemcpyDtoHAsync(e.scalars[4*i:].Pointer(), from, 4, e.device.Stream))
+		}
+		return e.device.failed(errors.Join(err, e.read.Record(e.device.Stream)))
 	})
 }
 

@@ -67,6 +67,9 @@ type Stager interface {
 	// Stage and then RunStaged do what Run does. A later Stage or Run replaces the call.
 	Stage(*Call) error
 	RunStaged() error
+	// ReadLater reads a few float32 scalars as the work asked of the device so far leaves them.
+	// wait does not wait for later work, and must be called before the next ReadLater.
+	ReadLater(scalars ...Tensor) (wait func() ([]float32, error), err error)
 }
 
 // Reducer sums float32 tensors, in place, over the processes of a job. Each process

@@ -1,46 +1,44 @@
 package engine
 
-import (
-	"slices"
+import "github.com/minigpt-go/minigpt/internal/compute/backend"
 
-	"github.com/minigpt-go/minigpt/internal/compute/backend"
-)
-
-// prefetched is a step that has been uploaded ahead of its turn.
-type prefetched struct {
-	batch  Batch // a copy; it has no tokens when there is none
-	update backend.Update
+// RunsAhead reports whether ResultThenAccumulate keeps the device from idling between steps.
+func (t *Trainer) RunsAhead() bool {
+	_, stages := t.backward.Executable.(backend.Stager)
+	return stages
 }
 
-// Prefetch lets an accelerator upload the next step, Accumulate(b) and Update(update),
-// while it works on this one. A wrong guess costs only the upload.
-func (t *Trainer) Prefetch(b Batch, update backend.Update) error {
-	stager, ok := t.backwardAndUpdate.Executable.(backend.Stager)
-	if !ok || t.runner.check(b) != nil {
-		return nil //nolint:nilerr // Accumulate reports a bad batch, in its turn
+// ResultThenAccumulate follows an Update, if the trainer RunsAhead. It does what its name says, but starts next
+// before it waits for the result. That changes only the gradients, so the weights and moments can still be saved.
+func (t *Trainer) ResultThenAccumulate(next Batch) (loss, gradNorm float64, err error) {
+	if err := t.runner.check(next); err != nil {
+		return 0, 0, err
 	}
-	kept := &t.prefetched.batch
-	kept.Tokens, kept.Targets = kept.Tokens[:0], kept.Targets[:0]
-	if err := stager.Stage(t.runner.callFor(b, update)); err != nil {
-		return err
+	stager := t.backward.Executable.(backend.Stager)
+	wait, err := stager.ReadLater(t.backward.output, t.norm)
+	if err != nil {
+		return 0, 0, err
 	}
-	t.prefetched = prefetched{b.copyInto(*kept), update}
-	return nil
-}
-
-// take reports whether this is the step that was prefetched, and forgets it.
-func (f *prefetched) take(b Batch, update backend.Update) bool {
-	kept := f.batch
-	f.batch.Tokens = kept.Tokens[:0]
-	return update == f.update && b.LossScale == kept.LossScale && b.DropoutSeed == kept.DropoutSeed && b.FirstRow == kept.FirstRow &&
-		slices.Equal(b.Tokens, kept.Tokens) && slices.Equal(b.Targets, kept.Targets) && slices.Equal(b.Lengths, kept.Lengths)
+	loss, pending := t.loss, t.lossPending
+	t.loss, t.lossPending, t.held = 0, false, next.copyInto(t.held)
+	if err := t.startHeld(t.backward, backend.Update{}); err != nil {
+		return 0, 0, err
+	}
+	values, err := wait()
+	if err != nil {
+		return 0, 0, err
+	}
+	if pending {
+		loss += float64(values[0])
+	}
+	return loss, float64(values[1]), nil
 }
 
 // start runs the held batch. It first waits for the last one's loss, which this one overwrites.
 func (t *Trainer) start(program compiled, update backend.Update) error {
 	call := t.runner.callFor(t.held, update)
 	stager, stages := program.Executable.(backend.Stager)
-	if staged := t.prefetched.take(t.held, update) && program == t.backwardAndUpdate; stages && !staged {
+	if stages {
 		if err := stager.Stage(call); err != nil {
 			return err
 		}

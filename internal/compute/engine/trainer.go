@@ -39,8 +39,7 @@ type Trainer struct {
 
 	forward, backward, update, backwardAndUpdate compiled
 
-	held        Batch // a copy; it has no tokens when there is none
-	prefetched  prefetched
+	held        Batch   // a copy; it has no tokens when there is none
 	loss        float64 // since the last Result
 	lossPending bool    // the device may still be working on one more term
 }

@@ -58,6 +58,7 @@ FOR_BOTH_TYPES(crossEntropy)
 
 extern "C" __global__ void __launch_bounds__(1024) sumLosses(u32 rows, const Call* call, const float* losses, float* loss) {
   double sum = 0;
+#pragma unroll 16
   for (u32 row = threadIdx.x; row < rows; row += blockDim.x) sum += losses[row];
   sum = blockSum(sum);
   if (threadIdx.x == 0) *loss = sum * call->lossScale;

@@ -111,7 +111,8 @@ func (l *learner) step(step int) (loss, gradNorm float64, err error) {
 	}
 	next := l.loader.load(step + 1) // while a GPU is still at work
 	// A rank's last pass must go with its update, to overlap their sums. A validation must not be timed with a pass.
-	if l.begun = 0; !l.trainer.RunsAhead() || l.reducer != nil || l.config.validatesAt(step) {
+	if !l.trainer.RunsAhead() || l.reducer != nil || l.config.validatesAt(step) {
+		l.begun = 0
 		return l.trainer.Result()
 	}
 	l.begun = 1
@@ -121,9 +122,6 @@ func (l *learner) step(step int) (loss, gradNorm float64, err error) {
 func (l *learner) close() {
 	if l.reducer != nil { // first, as the device may be waiting for a rank that has gone
 		l.reducer.Close()
-	}
-	if l.begun > 0 {
-		_, _, _ = l.trainer.Result() // the pass must end before its memory is freed
 	}
 	if l.trainer != nil {
 		l.trainer.Close()

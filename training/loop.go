@@ -43,6 +43,7 @@ type run struct {
 	taken    int
 	tokens   int64
 	stepTime time.Duration
+	timedTo  time.Time // where stepTime goes on from, if the next step has begun
 }
 
 func (r *run) close() {
@@ -108,6 +109,7 @@ func (r *run) loop(ctx context.Context) error {
 			if err := r.checkpoints.save(&r.state); err != nil {
 				return explainSave(err)
 			}
+			r.timedTo = time.Now()
 		}
 		if r.onProgress != nil {
 			r.onProgress(Progress{
@@ -121,7 +123,9 @@ func (r *run) loop(ctx context.Context) error {
 }
 
 func (r *run) advance() (loss float64, err error) {
-	began := time.Now()
+	if r.learner.begun == 0 {
+		r.timedTo = time.Now()
+	}
 	loss, gradNorm, err := r.learner.step(r.Step + 1)
 	if err == nil {
 		loss, err = r.job.Sum(loss)
@@ -135,7 +139,8 @@ func (r *run) advance() (loss float64, err error) {
 		return 0, notFinite("the gradient of the loss", r.Step+1)
 	}
 	r.Step, r.LossSum, r.GradNorm = r.Step+1, r.LossSum+loss, gradNorm
-	r.taken, r.tokens, r.stepTime = r.taken+1, r.tokens+r.learner.loader.tokensOf(r.Step), r.stepTime+time.Since(began)
+	r.taken, r.tokens, r.stepTime = r.taken+1, r.tokens+r.learner.loader.tokensOf(r.Step), r.stepTime+time.Since(r.timedTo)
+	r.timedTo = time.Now()
 	return loss, nil
 }
 

@@ -8,38 +8,11 @@ import (
 	"github.com/minigpt-go/minigpt/internal/compute/backend"
 	"github.com/minigpt-go/minigpt/internal/compute/engine"
 	"github.com/minigpt-go/minigpt/internal/compute/graph"
+	"github.com/minigpt-go/minigpt/internal/testkit/staging"
 	"github.com/minigpt-go/minigpt/internal/testkit/testmodel"
 	"github.com/minigpt-go/minigpt/kernels/cpu"
 	"github.com/minigpt-go/minigpt/model"
 )
-
-// stagingHost takes calls as an accelerator does.
-type stagingHost struct{ backend.Host }
-
-type stager struct {
-	backend.Executable
-	staged *backend.Call
-}
-
-func (h stagingHost) Compile(program *backend.Program) (backend.Executable, error) {
-	compiled, err := h.Host.Compile(program)
-	return &stager{Executable: compiled}, err
-}
-
-func (s *stager) Stage(call *backend.Call) error {
-	s.staged = call
-	return nil
-}
-
-func (s *stager) RunStaged() error { return s.Run(s.staged) }
-
-func (s *stager) ReadLater(scalars ...backend.Tensor) (wait func() ([]float32, error), err error) {
-	values := make([]float32, len(scalars))
-	for i, scalar := range scalars {
-		err = errors.Join(err, scalar.ReadFloats(values[i:i+1]))
-	}
-	return func() ([]float32, error) { return values, nil }, err
-}
 
 func TestRunningAheadChangesNoResultAndNothingThatIsSaved(t *testing.T) {
 	host := must(cpu.New(1)).(backend.Host)
@@ -77,7 +50,7 @@ func TestRunningAheadChangesNoResultAndNothingThatIsSaved(t *testing.T) {
 		}
 		return values
 	}
-	if got, want := history(stagingHost{host}), history(host); !slices.Equal(got, want) {
+	if got, want := history(staging.Host{Host: host}), history(host); !slices.Equal(got, want) {
 		t.Errorf("running ahead gave %v..., want %v...", got[:4], want[:4])
 	}
 }

@@ -9,13 +9,8 @@ import (
 	"time"
 )
 
-const (
-	// spinTime bridges the gaps between the jobs of one step, where parking and
-	// waking a thread would cost more than many a job does.
-	spinTime = 150 * time.Microsecond
-	// pollsPerYield is how often a spinning worker polls before it lets other threads and goroutines run.
-	pollsPerYield = 1 << 14
-)
+// pollsPerYield is how often a spinning worker polls before it lets other threads and goroutines run.
+const pollsPerYield = 1 << 14
 
 // Task does one piece of a job. No two tasks run at once with the same worker number.
 type Task func(worker, index int)

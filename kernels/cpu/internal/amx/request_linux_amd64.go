@@ -12,6 +12,9 @@ func Present() bool {
 
 func request() bool {
 	const requestPermission, tileData = 0x1023, 18
+	if !Present() {
+		return false
+	}
 	_, _, failure := unix.RawSyscall(unix.SYS_ARCH_PRCTL, requestPermission, tileData, 0)
 	return failure == 0
 }

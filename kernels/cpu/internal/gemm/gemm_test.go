@@ -31,10 +31,10 @@ func element(m Matrix, row, col int, transposed bool) float64 {
 }
 
 // randomProduct returns a product and, by brute force, all that C should hold after it.
-func randomProduct(random *rand.Rand, m, n, k, layout int) (Product, []float32) {
+func randomProduct(random *rand.Rand, m, n, k, layout int, typ dtype.Type) (Product, []float32) {
 	p := Product{M: m, N: n, K: k, ATransposed: layout%6 >= 4, BTransposed: layout%2 == 1}
 	p.A, p.C = randomMatrix(random, m, k, 1, p.ATransposed), randomMatrix(random, m, n, 3, false)
-	b, typ := randomMatrix(random, k, n, 2, p.BTransposed), dtype.Type(random.IntN(3))
+	b := randomMatrix(random, k, n, 2, p.BTransposed)
 	p.B = simd.Stored{Data: make([]byte, len(b.Data)*typ.Size()), Type: typ, Stride: b.Stride}
 	typ.Encode(p.B.Data, b.Data)
 	typ.Decode(b.Data, p.B.Data)
@@ -68,24 +68,29 @@ func newMultiplier(t testing.TB, set *simd.Set, threads int) *Multiplier {
 func TestProductsAreRightAndTheSameOnAnyThreads(t *testing.T) {
 	shapes := [][3]int{{1, 1, 1}, {1, 2101, 67}, {3, 70, 401}, {4, 333, 130}, {16, 131, 77}, {17, 150, 385}, {50, 33, 9}, {1030, 17, 5}, {101, 90, 257}}
 	for _, set := range simd.Available() {
-		multipliers := []*Multiplier{newMultiplier(t, set, 1), newMultiplier(t, set, 3), newMultiplier(t, set, 16)}
-		random := rand.New(rand.NewPCG(3, 4))
-		for trial := range 12 * len(shapes) {
-			shape := shapes[trial%len(shapes)]
-			p, want := randomProduct(random, shape[0], shape[1], shape[2], trial/len(shapes))
-			before := slices.Clone(p.C.Data)
-			multipliers[0].Multiply(p)
-			for i, got := range p.C.Data {
-				if !(math.Abs(float64(got-want[i])) <= 2e-4) {
-					t.Fatalf("%s, trial %d, %v: element %d is %g, want %g", set.Name, trial, shape, i, got, want[i])
-				}
+		checkProducts(t, set, shapes, 3)
+	}
+}
+
+// checkProducts takes B from the first so many types.
+func checkProducts(t *testing.T, set *simd.Set, shapes [][3]int, types int) {
+	multipliers := []*Multiplier{newMultiplier(t, set, 1), newMultiplier(t, set, 3), newMultiplier(t, set, 16)}
+	random := rand.New(rand.NewPCG(3, 4))
+	for trial := range 12 * len(shapes) {
+		shape := shapes[trial%len(shapes)]
+		p, want := randomProduct(random, shape[0], shape[1], shape[2], trial/len(shapes), dtype.Type(random.IntN(types)))
+		before := slices.Clone(p.C.Data)
+		multipliers[0].Multiply(p)
+		for i, got := range p.C.Data {
+			if !(math.Abs(float64(got-want[i])) <= 2e-4) {
+				t.Fatalf("%s, trial %d, %v: element %d is %g, want %g", set.Name, trial, shape, i, got, want[i])
 			}
-			alone := slices.Clone(p.C.Data)
-			for _, m := range multipliers[1:] {
-				copy(p.C.Data, before)
-				if m.Multiply(p); !slices.Equal(p.C.Data, alone) {
-					t.Fatalf("%s, trial %d, %v: %d threads differ from one", set.Name, trial, shape, m.pool.Size())
-				}
+		}
+		alone := slices.Clone(p.C.Data)
+		for _, m := range multipliers[1:] {
+			copy(p.C.Data, before)
+			if m.Multiply(p); !slices.Equal(p.C.Data, alone) {
+				t.Fatalf("%s, trial %d, %v: %d threads differ from one", set.Name, trial, shape, m.pool.Size())
 			}
 		}
 	}

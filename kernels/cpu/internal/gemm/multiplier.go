@@ -1,6 +1,8 @@
 package gemm
 
 import (
+	"math"
+
 	"github.com/minigpt-go/minigpt/kernels/cpu/internal/pool"
 	"github.com/minigpt-go/minigpt/kernels/cpu/internal/simd"
 )
@@ -12,6 +14,11 @@ const (
 	taskRows = 1024
 	// ownRows are enough for a thread to pack all of B, so that it keeps the rows that its cache holds.
 	ownRows = 256
+	// Among many threads some are slow, as when they share a core. So each gets spareTasks for
+	// others to take, while those have leastSpareTask results.
+	spareTasks, leastSpareTask = 4, 96 * 96
+	// fetchCost is how many multiplications take as long as fetching and packing an element.
+	fetchCost = 24
 	// minTaskWork, in multiplications, is worth handing to another thread.
 	minTaskWork = 16 << 10
 	// streamTaskFloats is how much of B one task of an unpacked product reads.
@@ -24,6 +31,7 @@ type Multiplier struct {
 	set           *simd.Set
 	pool          *pool.Pool
 	workspaces    []*Workspace
+	thirds        []*thirdsWorkspace // made when they are first needed
 	task, addTask pool.Task
 	halfSum       []float32
 	plans         [maxProducts]plan
@@ -33,6 +41,7 @@ type Multiplier struct {
 type plan struct {
 	Product
 	method             method
+	tileRows, tileCols int
 	rowParts, colParts int
 }
 
@@ -71,31 +80,49 @@ func (p *plan) tasks() int { return p.rowParts * p.colParts }
 
 func (m *Multiplier) divide(p *Product, threads int) plan {
 	threads = max(1, min(threads, p.M*p.N*p.K/minTaskWork))
-	tiles, panels := ceilDiv(p.M, m.set.TileRows), ceilDiv(p.N, m.set.TileCols)
-	rowParts, colParts, method := 1, 1, p.method()
-	switch method {
-	case byDots:
-		colParts = min(panels, roundUp(ceilDiv(p.N*p.K, streamTaskFloats), threads))
-	case byCombining:
-		colParts = min(panels, roundUp(ceilDiv(p.N, maxCombineCols), threads))
-	case byPacking:
-		rowParts = ceilDiv(p.M, taskRows)
-		if !p.ATransposed && p.M >= threads*ownRows {
-			rowParts = roundUp(rowParts, threads)
+	d, panels := plan{*p, p.method(), m.set.TileRows, m.set.TileCols, 1, 1}, ceilDiv(p.N, m.set.TileCols)
+	switch {
+	case d.method == byDots:
+		d.colParts = min(panels, roundUp(ceilDiv(p.N*p.K, streamTaskFloats), threads))
+	case d.method == byCombining:
+		d.colParts = min(panels, roundUp(ceilDiv(p.N, maxCombineCols), threads))
+	case p.suitsThirds() && m.prepareThirds():
+		d.method, d.tileRows, d.tileCols = byThirds, side, side
+		d.cut(maxThirdsPanels, threads)
+	default:
+		d.cut(blockFloats/p.depth()/m.set.TileCols, threads)
+	}
+	return d
+}
+
+// prepareThirds reports whether the matrix unit can be used.
+func (m *Multiplier) prepareThirds() bool {
+	if m.thirds == nil && m.set.Thirds != nil && m.set.Thirds.Usable() {
+		for range m.pool.Size() {
+			m.thirds = append(m.thirds, newThirdsWorkspace(m.set))
 		}
-		colParts = ceilDiv(panels, blockFloats/p.depth()/m.set.TileCols)
-		// Cut the longer side further until the threads get about equal shares.
-		for tasks := rowParts * colParts; tasks%threads != 0 && tasks < 8*threads; tasks = rowParts * colParts {
-			if rowParts < tiles && (p.M/rowParts >= p.N/colParts || colParts == panels) {
-				rowParts++
-			} else if colParts < panels {
-				colParts++
-			} else {
-				break
+	}
+	return m.thirds != nil
+}
+
+// cut chooses the grid, of tasks up to taskPanels wide, that equally fast threads would finish first.
+func (p *plan) cut(taskPanels, threads int) {
+	tiles, panels := ceilDiv(p.M, p.tileRows), ceilDiv(p.N, p.tileCols)
+	leastDown, leastAcross := ceilDiv(p.M, taskRows), ceilDiv(panels, taskPanels)
+	if !p.ATransposed && p.M >= threads*ownRows {
+		leastDown = roundUp(leastDown, threads)
+	}
+	leastEach := max(ceilDiv(leastDown*leastAcross, threads), min(spareTasks, threads/2, p.M*p.N/(threads*leastSpareTask)))
+	best := math.MaxInt
+	for each := leastEach; each < leastEach+3; each++ {
+		for across := leastAcross; across <= min(panels, leastAcross+threads, each*threads/leastDown); across++ {
+			down := min(tiles, each*threads/across)
+			rows, cols := ceilDiv(tiles, down)*p.tileRows, ceilDiv(panels, across)*p.tileCols
+			if cost := each * (rows*cols + fetchCost*(rows+cols)); cost < best {
+				best, p.rowParts, p.colParts = cost, down, across
 			}
 		}
 	}
-	return plan{*p, method, rowParts, colParts}
 }
 
 func (m *Multiplier) compute(worker, index int) {
@@ -104,8 +131,8 @@ func (m *Multiplier) compute(worker, index int) {
 		index -= p.tasks()
 		p = &m.plans[i]
 	}
-	row, rowEnd := share(p.M, m.set.TileRows, index/p.colParts, p.rowParts)
-	col, colEnd := share(p.N, m.set.TileCols, index%p.colParts, p.colParts)
+	row, rowEnd := share(p.M, p.tileRows, index/p.colParts, p.rowParts)
+	col, colEnd := share(p.N, p.tileCols, index%p.colParts, p.colParts)
 	part := p.part(row, rowEnd, col, colEnd)
 	switch w := m.workspaces[worker]; p.method {
 	case byDots:
@@ -114,6 +141,8 @@ func (m *Multiplier) compute(worker, index int) {
 		w.combined(&part)
 	case byPacking:
 		w.packed(&part)
+	case byThirds:
+		m.thirds[worker].multiply(&part)
 	}
 }
 

@@ -40,6 +40,7 @@ const (
 	byPacking method = iota
 	byDots
 	byCombining
+	byThirds
 )
 
 func (p *Product) method() method {

@@ -206,6 +206,9 @@ func wholeTile12VNNI(t *tile)
 func halvedTile12VNNI(t *tile)
 
 //go:noescape
+func tile1Xeon(t *tile)
+
+//go:noescape
 func splitAMX(dst []byte, x []int16)
 
 //go:noescape
@@ -227,6 +230,9 @@ func unpackQ8_0VNNI(t *tile)
 func streamQ8_0VNNI(t *tile)
 
 //go:noescape
+func streamQ8_0Xeon(t *tile)
+
+//go:noescape
 func unpackQ4_0AVX2(t *tile)
 
 //go:noescape
@@ -237,6 +243,9 @@ func unpackQ4_0VNNI(t *tile)
 
 //go:noescape
 func streamQ4_0VNNI(t *tile)
+
+//go:noescape
+func streamQ4_0Xeon(t *tile)
 
 //go:noescape
 func unpackQ4_1AVX2(t *tile)
@@ -251,6 +260,9 @@ func unpackQ4_1VNNI(t *tile)
 func streamQ4_1VNNI(t *tile)
 
 //go:noescape
+func streamQ4_1Xeon(t *tile)
+
+//go:noescape
 func unpackQ5_0AVX2(t *tile)
 
 //go:noescape
@@ -261,6 +273,9 @@ func unpackQ5_0VNNI(t *tile)
 
 //go:noescape
 func streamQ5_0VNNI(t *tile)
+
+//go:noescape
+func streamQ5_0Xeon(t *tile)
 
 //go:noescape
 func unpackQ5_1AVX2(t *tile)
@@ -275,6 +290,9 @@ func unpackQ5_1VNNI(t *tile)
 func streamQ5_1VNNI(t *tile)
 
 //go:noescape
+func streamQ5_1Xeon(t *tile)
+
+//go:noescape
 func unpackQ4_KAVX2(t *tile)
 
 //go:noescape
@@ -285,6 +303,9 @@ func unpackQ4_KVNNI(t *tile)
 
 //go:noescape
 func streamQ4_KVNNI(t *tile)
+
+//go:noescape
+func streamQ4_KXeon(t *tile)
 
 //go:noescape
 func unpackQ5_KAVX2(t *tile)
@@ -299,6 +320,9 @@ func unpackQ5_KVNNI(t *tile)
 func streamQ5_KVNNI(t *tile)
 
 //go:noescape
+func streamQ5_KXeon(t *tile)
+
+//go:noescape
 func unpackQ6_KAVX2(t *tile)
 
 //go:noescape
@@ -309,3 +333,6 @@ func unpackQ6_KVNNI(t *tile)
 
 //go:noescape
 func streamQ6_KVNNI(t *tile)
+
+//go:noescape
+func streamQ6_KXeon(t *tile)

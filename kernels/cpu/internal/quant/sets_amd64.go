@@ -31,8 +31,20 @@ func assemblyKernels() []*kernels {
 		sums, x, weights := amx.Shape{Rows: unitRows, RowBytes: amx.RowBytes}, amx.Shape{Rows: unitRows, RowBytes: dtype.BlockCols}, amx.Shape{Rows: runSteps, RowBytes: amx.RowBytes}
 		config := amx.Config([8]amx.Shape{sums, sums, sums, sums, x, x, weights, weights})
 		avx512.unit = &matrixUnit{amx.Granted, splitAMX, unpackAMX, func(t *tile, x []byte) { tileAMX(t, config, x) }}
+		avx512.tuneForXeon()
 	}
 	return []*kernels{&avx512, &avx2}
+}
+
+// tuneForXeon changes only how one row's kernels prefetch.
+func (k *kernels) tuneForXeon() {
+	k.tiles[0] = tile1Xeon
+	for typ, stream := range map[dtype.Type]func(*tile){
+		dtype.Q8_0: streamQ8_0Xeon, dtype.Q4_0: streamQ4_0Xeon, dtype.Q4_1: streamQ4_1Xeon, dtype.Q5_0: streamQ5_0Xeon,
+		dtype.Q5_1: streamQ5_1Xeon, dtype.Q4_K: streamQ4_KXeon, dtype.Q5_K: streamQ5_KXeon, dtype.Q6_K: streamQ6_KXeon,
+	} {
+		k.runs[typ].stream = stream
+	}
 }
 
 func runKernelsAVX2() [len(runTypes)]runKernels {

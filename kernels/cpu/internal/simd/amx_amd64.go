@@ -34,3 +34,15 @@ func (s *Set) amxPairTile(t *Tile, config *[64]byte) {
 		amxPairTile16(config, t.A, t.B, t.C, start, t.AStride, t.CStride, stride, t.Depth, t.Panels)
 	}
 }
+
+func amxThirds() *Thirds {
+	whole := amx.Shape{Rows: amx.Rows, RowBytes: amx.RowBytes}
+	config := amx.Config([8]amx.Shape{whole, whole, whole, whole, whole, whole, whole, whole})
+	return &Thirds{
+		Usable: amx.Granted, split: splitSquare, splitTransposed: splitSquareTransposed,
+		Multiply: func(sums []float32, stride int, left, right []Square, spans []Span) {
+			_, _ = sums[(ThirdsSide-1)*stride+len(right)/len(left)*ThirdsSide-1], spans[0]
+			multiplyThirds(config, sums, stride, left, right, spans)
+		},
+	}
+}

@@ -447,3 +447,12 @@ func amxPairTile32(config *[64]byte, a []float32, b []float32, c []float32, star
 
 //go:noescape
 func roundPairs(dst []float32, x []float32)
+
+//go:noescape
+func splitSquare(dst *Square, src []float32, stride int, half int, pair int, ahead int)
+
+//go:noescape
+func splitSquareTransposed(dst *Square, src []float32, stride int, half int, pair int, ahead int)
+
+//go:noescape
+func multiplyThirds(config *[64]byte, sums []float32, stride int, left []Square, right []Square, spans []Span)

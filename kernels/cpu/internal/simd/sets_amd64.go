@@ -14,12 +14,13 @@ func assemblySets() []*Set {
 		return nil
 	}
 	if cpu.X86.HasAVX512F && cpu.X86.HasAVX512DQ && cpu.X86.HasAVX512BW && cpu.X86.HasAVX512VL {
-		return []*Set{withPairs(avx512Set()), avx2Set()}
+		return []*Set{withExtensions(avx512Set()), avx2Set()}
 	}
 	return []*Set{avx2Set()}
 }
 
-func withPairs(s *Set) *Set {
+func withExtensions(s *Set) *Set {
+	s.Thirds = amxThirds()
 	if amx.Present() {
 		s.Pairs = amxPairs()
 	} else if cpu.X86.HasAVX512BF16 && !cpu.X86.HasAMXBF16 { // with AMX, VDPBF16PS takes longer than the two products that it replaces

@@ -16,6 +16,8 @@ type Set struct {
 	matrix matrixKernels
 	// Pairs is nil unless the processor multiplies bfloat16 faster than float32.
 	Pairs *Pairs
+	// Thirds is nil unless the set may come with a matrix unit.
+	Thirds *Thirds
 }
 
 // Pairs multiplies matrices whose every float32 is really two bfloat16, neighbours along the sum.

@@ -39,3 +39,6 @@ func tile7AVX512(t *tile)
 
 //go:noescape
 func tile8AVX512(t *tile)
+
+//go:noescape
+func tile1Xeon(t *tile)

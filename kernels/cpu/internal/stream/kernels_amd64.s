@@ -1472,3 +1472,69 @@ vector:
 	JNE           group
 	VZEROUPPER
 	RET
+
+// func tile1Xeon(t *tile)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·tile1Xeon(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVL    $0xaaaaaaaa, CX
+	KMOVD   CX, K1
+	VMOVUPS spreadHalves<>+0(SB), Z7
+	MOVQ    72(AX), CX
+	MOVQ    40(AX), DX
+	MOVQ    (AX), BX
+	MOVQ    8(AX), SI
+	MOVQ    96(AX), DI
+	MOVQ    104(AX), R8
+	ADDQ    CX, DI
+
+group:
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	MOVQ   16(AX), R9
+	MOVQ   SI, R10
+	SHLQ   $0x02, R10
+	MOVQ   SI, R10
+
+vector:
+	PREFETCHT1    (DI)
+	ADDQ          R8, DI
+	PREFETCHT1    (DI)
+	ADDQ          R8, DI
+	VMOVUPS       (CX), Y0
+	VPERMW.Z      Z0, Z7, K1, Z0
+	VMOVUPS       (CX)(SI*2), Y1
+	VPERMW.Z      Z1, Z7, K1, Z1
+	VMOVUPS       (CX)(SI*4), Y2
+	VPERMW.Z      Z2, Z7, K1, Z2
+	VMOVUPS       (R9), Z3
+	VFMADD231PS   Z0, Z3, Z4
+	VFMADD231PS   Z1, Z3, Z5
+	VFMADD231PS   Z2, Z3, Z6
+	ADDQ          $0x20, CX
+	ADDQ          $0x00000040, R9
+	SUBQ          $0x10, R10
+	JG            vector
+	MOVQ          DX, R9
+	MOVQ          64(AX), R10
+	VEXTRACTF64X4 $0x01, Z4, Y3
+	VADDPS        Y3, Y4, Y0
+	VEXTRACTF64X4 $0x01, Z5, Y3
+	VADDPS        Y3, Y5, Y1
+	VEXTRACTF64X4 $0x01, Z6, Y3
+	VADDPS        Y3, Y6, Y2
+	VHADDPS       Y1, Y0, Y0
+	VHADDPS       Y2, Y2, Y2
+	VHADDPS       Y2, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X1
+	VADDPS        X1, X0, X0
+	VMOVLPS       X0, (R9)
+	VEXTRACTPS    $0x02, X0, 8(R9)
+	LEAQ          (R9)(R10*4), R9
+	ADDQ          $0x0c, DX
+	LEAQ          (CX)(SI*4), CX
+	DECQ          BX
+	JNE           group
+	VZEROUPPER
+	RET

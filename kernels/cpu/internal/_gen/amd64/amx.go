@@ -156,7 +156,7 @@ func amxInt8Tile() {
 	MOVQ(U32(amxRowBytes), stride)
 	base, number := fields("t")
 	MOVQ(base("panel"), panel)
-	left, prefetch := number("blocks"), prefetcher(base("w"), number)
+	left, prefetch := number("blocks"), g.prefetcher(base("w"), number)
 	for row := range amxRows {
 		VPXORD(g.physical(row), g.physical(row), g.physical(row))
 	}

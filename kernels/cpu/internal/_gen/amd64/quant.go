@@ -34,26 +34,28 @@ func Quant() {
 		}
 	}
 	for rows := 1; rows <= avx512.tileRows; rows++ {
-		vnniInt8Tile(rows)
+		avx512.vnniInt8Tile(rows, "VNNI")
 		vnniRunTile("wholeTile", rows, 4)
 		vnniRunTile("halvedTile", rows, 6)
 	}
+	xeon.vnniInt8Tile(1, "Xeon")
 	amxInt8()
 	for _, f := range ggufFormats {
 		avx2.unpackPanel(f, "AVX2")
 		avx2.streamRow(f, "AVX2")
 		avx512.unpackPanel(f, "VNNI")
 		avx512.streamRow(f, "VNNI")
+		xeon.streamRow(f, "Xeon")
 	}
 }
 
 // prefetcher spreads a block's prefetches over its steps.
-func prefetcher(w reg.Register, number func(field string) reg.Register) func(index, steps int) {
+func (g *isa) prefetcher(w reg.Register, number func(field string) reg.Register) func(index, steps int) {
 	ahead, step := number("ahead"), number("step")
 	ADDQ(w, ahead)
 	return func(index, steps int) {
 		for range (index+1)*blockPrefetches/steps - index*blockPrefetches/steps {
-			PREFETCHT0(Mem{Base: ahead})
+			g.prefetch(Mem{Base: ahead})
 			ADDQ(step, ahead)
 		}
 	}
@@ -122,7 +124,7 @@ func int8Tile(rows int) {
 	each(func(row, half int) { VMOVUPS(scratch, total(row, half)) })
 
 	w, blocks, stride := base("w"), number("blocks"), GP64()
-	prefetch := prefetcher(w, number)
+	prefetch := avx2.prefetcher(w, number)
 	IMUL3Q(U8(2*blockCols), blocks, stride)
 	x := newRowPointers(base("x"), stride, rows)
 	Label("block")

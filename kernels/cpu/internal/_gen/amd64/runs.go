@@ -106,7 +106,7 @@ func runTile(rows int, b bits) {
 		VMOVDQU(shortOnes(), ones)
 	}
 	w, blocks, stride := base("panel"), number("blocks"), GP64()
-	prefetch := prefetcher(base("w"), number)
+	prefetch := avx2.prefetcher(base("w"), number)
 	IMUL3Q(U8(inputSize), blocks, stride)
 	x := newRowPointers(base("inputs"), stride, rows)
 

@@ -19,6 +19,7 @@ func Stream() {
 	for rows := 1; rows <= 8; rows++ {
 		avx512.streamTile(rows, "AVX512")
 	}
+	xeon.streamTile(1, "Xeon")
 }
 
 // widener returns what loads a vector of bfloat16 with one shuffle. It may keep the register spare, if that is not nil.
@@ -65,7 +66,7 @@ func (g *isa) streamTile(rows int, set string) {
 	x := newRowPointers(base("x"), floatsToBytes(clone(depth)), rows)
 	repeat("vector", clone(depth), g.lanes, func() {
 		for range g.lanes / avx2.lanes {
-			PREFETCHT0(Mem{Base: ahead})
+			g.prefetch(Mem{Base: ahead})
 			ADDQ(step, ahead)
 		}
 		for col := range streamCols {

@@ -48,7 +48,7 @@ func (g *isa) streamRow(f ggufFormat, set string) {
 	steps, lines := 0, (g.lanes*f.bytes+cacheLine-1)/cacheLine
 	r.step = func(run, index int, integers reg.Register) {
 		for line := steps * lines / (f.runs * runSteps); line < (steps+1)*lines/(f.runs*runSteps); line++ {
-			PREFETCHT0(Mem{Base: ahead, Disp: line * cacheLine})
+			g.prefetch(Mem{Base: ahead, Disp: line * cacheLine})
 		}
 		steps++
 		at := Mem{Base: x, Disp: run*inputSize + 4*index}

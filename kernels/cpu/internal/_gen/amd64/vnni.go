@@ -49,11 +49,11 @@ func (t vnniTile) floatSum(row int) reg.Register {
 }
 
 // vnniInt8Tile emits quant.multiply for one number of rows.
-func vnniInt8Tile(rows int) {
-	function(fmt.Sprint("tile", rows, "VNNI"), "(t *tile)")
+func (g *isa) vnniInt8Tile(rows int, set string) {
+	function(fmt.Sprint("tile", rows, set), "(t *tile)")
 	base, number := fields("t")
 	t, w, blocks, stride := newVNNITile(rows), base("w"), number("blocks"), GP64()
-	prefetch := prefetcher(w, number)
+	prefetch := g.prefetcher(w, number)
 	IMUL3Q(U8(2*blockCols), blocks, stride)
 	x := newRowPointers(base("x"), stride, rows)
 	t.clearTotals()
@@ -88,7 +88,7 @@ func vnniRunTile(name string, rows int, b bits) {
 	base, number := fields("t")
 	t, w, blocks, stride := newVNNITile(rows), base("panel"), number("blocks"), GP64()
 	t.chains = 1 // a run is so short that the processor overlaps several
-	prefetch := prefetcher(base("w"), number)
+	prefetch := avx512.prefetcher(base("w"), number)
 	IMUL3Q(U8(inputSize), blocks, stride)
 	x := newRowPointers(base("inputs"), stride, rows)
 	t.clearTotals()

@@ -101,6 +101,9 @@ func TestSmallCases(t *testing.T) {
 			{[]float32{7}, false, Draw{TopK: 5, TopP: .5}, []int64{0}},
 		} {
 			draws := slices.Repeat([]Draw{c.draw}, 200)
+			if testing.Short() { // for compute-sanitizer
+				draws = draws[:24]
+			}
 			for i := range draws {
 				draws[i].Seed = uint64(i)
 			}

@@ -19,26 +19,50 @@ build() {
 	done
 }
 
-# sanitize PACKAGE TOOL prints its report in one piece. Even a warning fails it.
+# parts PACKAGE divides its tests, as a sanitizer waits on one core for each process.
+# Decoding and quantised ops have no kernels of their own for other cards, so they run once.
+parts() {
+	local test quick=''
+	for test in $("$(binary "$1")" -test.list ^Test); do
+		case $test in
+		TestOpsAgree*) printf '%s\n' "$test"/{best/f32,{best,general}/bf16}/'^'{'[AB]',C,'[D-L]','[M-Z]','[^A-Z]'} ;;
+		TestDecoding* | TestQuantisedOps*) echo "$test/best" ;;
+		TestDrawsStay* | TestPacked* | TestDrawingOn* | TestAModel*) echo "$test" ;;
+		*) quick+="|$test" ;;
+		esac
+	done
+	echo "${quick#|}"
+}
+
+# sanitize TOOL PACKAGE PATTERN prints a line, and the report if that fails it. Even a warning does.
 sanitize() {
-	local report status=0
+	local report faults
 	# Some tests make calls fail on purpose, so only faults in kernels count.
-	report=$(cd "$1" && compute-sanitizer --tool "$2" --report-api-errors no --print-limit 0 "$(binary "$1")" -test.short -test.timeout 8m 2>&1) || status=1
-	printf '== %s under %s\n%s\n' "$1" "$2" "$report"
-	[[ $status == 0 && $report == *$'\nPASS\n'*'SUMMARY: '* ]] || return 1
-	# Racecheck finds hazards in cuBLASLt's nvjet kernels, and crashes if it is told to leave them out.
-	[[ $(grep '^========= [^ ]' <<<"$report" | grep -cvE 'COMPUTE-SANITIZER|SUMMARY: |Race reported .* nvjet_') == 0 ]]
+	if report=$(cd "$2" && compute-sanitizer --tool "$1" --report-api-errors no --print-limit 0 \
+		"$(binary "$2")" -test.short -test.run "$3" -test.timeout 8m 2>&1); then
+		# Racecheck finds hazards in cuBLASLt's nvjet kernels, and crashes if it is told to leave them out.
+		faults=$(grep '^========= [^ ]' <<<"$report" | grep -cvE 'COMPUTE-SANITIZER|SUMMARY: |Race reported .* nvjet_')
+		if [[ $faults == 0 && $report == *$'\nPASS\n'*'SUMMARY: '* && $report != *'no tests to run'* ]]; then
+			printf 'clean after %ss: %.100s\n' "$SECONDS" "$*"
+			return
+		fi
+	fi
+	printf 'FAILED: %s\n%s\n' "$*" "$report"
+	return 1
 }
 
 run() {
-	local failed=0 package
+	local failed=0 package tool pattern
 	for package in "${packages[@]}"; do
 		echo "== $package"
 		(cd "$package" && "$(binary "$package")" -test.timeout 3m) || failed=1
 	done
-	# The other packages run no further kernels. These go side by side, as racecheck is slow on the host.
 	export root && export -f binary sanitize
-	printf '%s\n' {kernels,kernels/cuda}' '{memcheck,racecheck} | xargs -P 4 -n 2 bash -c 'sanitize "$@"' sanitize || failed=1
+	for tool in racecheck memcheck; do
+		for package in kernels kernels/cuda; do # the others run no further kernels
+			parts "$package" | while read -r pattern; do printf '%s\n' "$tool" "$package" "$pattern"; done
+		done
+	done | xargs -d '\n' -P "$(($(nproc) < 16 ? $(nproc) : 16))" -n 3 bash -c 'sanitize "$@"' sanitize || failed=1
 	return "$failed"
 }
 

@@ -33,9 +33,6 @@ func open(t *testing.T, name string) *kernels.Device {
 func withEveryKernel(t *testing.T, test func(*testing.T, *kernels.Device)) {
 	t.Run("best", func(t *testing.T) { test(t, open(t, "cuda")) })
 	t.Run("general", func(t *testing.T) {
-		if testing.Short() {
-			t.Skip("a sanitizer takes minutes for each set of kernels")
-		}
 		t.Setenv("MINIGPT_CUDA", "general")
 		test(t, open(t, "cuda"))
 	})

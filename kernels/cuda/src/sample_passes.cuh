@@ -98,7 +98,7 @@ struct Shared {
   u32 listed;   // places in the list that were asked for
   u32 listEnd;  // the first that was refused
   // The rest is the leader's own. Its state is here because registers are scarce.
-  Format format;
+  alignas(16) Format format;  // or else a wide load of it takes in listEnd, which racecheck reports
   u32 maxKey;
   Bracket gathered;
   Tally tally;

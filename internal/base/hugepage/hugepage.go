@@ -21,6 +21,9 @@ func Alloc(bytes int) []byte {
 	return data
 }
 
+// AdviseMapping asks for huge pages for a mapped file. Linux gives them as it reads the file in, if its file system can.
+func AdviseMapping(data []byte) { advise(data) }
+
 // from is data from its first address that is a multiple of alignment.
 func from(data []byte, alignment uintptr) []byte {
 	return data[-uintptr(unsafe.Pointer(&data[0]))%alignment:]

@@ -7,6 +7,8 @@ import (
 	"os"
 
 	"github.com/edsrzf/mmap-go"
+
+	"github.com/minigpt-go/minigpt/internal/base/hugepage"
 )
 
 // A File can also be read as usual, which leaves its pages out of the process's memory.
@@ -35,6 +37,7 @@ func Open(path string) (*File, error) {
 		_ = file.Close()
 		return nil, fmt.Errorf("cannot map %s into memory: %w", path, err)
 	}
+	hugepage.AdviseMapping(f.Data)
 	return f, nil
 }
 

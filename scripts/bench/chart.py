@@ -1,7 +1,8 @@
-"""Draw the table under "## Against the peers" in docs/performance.md as docs/speed.svg.
+"""Draw the tables under "## Against the peers" in docs/performance.md as docs/speed.svg.
 
-The columns are Work | minigpt | Peer | Ratio. A Peer cell is a name and then a figure, as in "PyTorch 48.7 ms" or
-"llama.cpp, 60 tokens/s", and Ratio is a plain number. Usage: python scripts/bench/chart.py [PAGE [SVG]]
+Each "###" heading there names a machine, whose first table is a panel. The columns are Work | minigpt | Peer | Ratio.
+A Peer cell is a name and then a figure, as in "PyTorch 48.7 ms" or "llama.cpp, 60 tokens/s", and Ratio is a plain
+number. Usage: python scripts/bench/chart.py [PAGE [SVG]]
 """
 
 import argparse
@@ -16,7 +17,8 @@ HEADING = "## Against the peers"
 COLUMNS = ["Work", "minigpt", "Peer", "Ratio"]
 
 # In pixels. CHARACTER is a generous mean width, since the reader's font is unknown.
-MARGIN, TOP, ROW, BAR, LONGEST_BAR, CHARACTER = 20, 56, 42, 22, 440, 7.6
+MARGIN, TOP, ROW, BAR, LONGEST_BAR, CHARACTER = 20, 76, 42, 22, 260, 7.6
+PANEL = LONGEST_BAR + 64
 
 # The chart brings its own ground, so it also reads where the page's theme is not the system's.
 STYLE = """
@@ -46,13 +48,11 @@ def cells(line: str) -> list[str]:
     return [cell.strip() for cell in plain.strip().strip("|").split("|")]
 
 
-def read_rows(page: str) -> list[Row]:
-    after = list(itertools.dropwhile(lambda line: line.strip() != HEADING, page.splitlines()))[1:]
-    section = itertools.takewhile(lambda line: not line.startswith("## "), after)
-    from_table = itertools.dropwhile(lambda line: not line.startswith("|"), section)
+def read_rows(machine: str, lines: list[str]) -> list[Row]:
+    from_table = itertools.dropwhile(lambda line: not line.startswith("|"), lines)
     table = [cells(line) for line in itertools.takewhile(lambda line: line.startswith("|"), from_table)]
     if len(table) < 3 or table[0] != COLUMNS:
-        raise ValueError(f'there is no table of {" | ".join(COLUMNS)} under "{HEADING}"')
+        raise ValueError(f'there is no table of {" | ".join(COLUMNS)} under "{machine}"')
     rows = []
     for row in table[2:]:
         if len(row) != len(COLUMNS) or not re.fullmatch(r"\d+(\.\d+)?", row[3]):
@@ -61,13 +61,39 @@ def read_rows(page: str) -> list[Row]:
     return rows
 
 
-def draw(rows: list[Row]) -> str:
-    label = round(MARGIN + CHARACTER * max(max(len(row.work), len(row.peer) + 8) for row in rows))
-    left = label + 12
-    scale = LONGEST_BAR / max(1, *(row.ratio for row in rows))
-    bottom = TOP + ROW * len(rows)
-    width, height = left + LONGEST_BAR + 56 + MARGIN, bottom + 34
-    summary = "; ".join(f"{row.work}: {row.ratio:g} times the speed of {row.peer}" for row in rows)
+def read_panels(page: str) -> dict[str, list[Row]]:
+    section = page.partition(f"\n{HEADING}\n")[2].partition("\n## ")[0]
+    parts = [part.splitlines() for part in section.split("\n### ")[1:]]
+    if not parts:
+        raise ValueError(f'there is no machine under "{HEADING}"')
+    return {machine: read_rows(machine, lines) for machine, *lines in parts}
+
+
+def draw_panel(machine: str, rows: list[Row], middles: dict[str, int], left: int, scale: float) -> list[str]:
+    parts = [f'<text x="{left}" y="{TOP - 12}">{escape(machine)}</text>']
+    for row in rows:
+        middle, length = middles[row.work], scale * row.ratio
+        kind = "bar" if row.ratio >= 1 else "behind"
+        parts += [
+            f'<rect class="{kind}" x="{left}" y="{middle - BAR // 2}" width="{length:.1f}" height="{BAR}" rx="2"/>',
+            f'<text class="strong" x="{left + max(length, scale) + 8:.1f}" y="{middle + 5}">{row.ratio:g}×</text>',
+        ]
+    level, bottom = f"{left + scale:.1f}", TOP + ROW * len(middles)
+    return [
+        *parts,
+        f'<line x1="{level}" x2="{level}" y1="{TOP}" y2="{bottom + 2}"/>',
+        f'<text class="faint" x="{level}" y="{bottom + 18}" text-anchor="middle">1×</text>',
+    ]
+
+
+def draw(panels: dict[str, list[Row]]) -> str:
+    every = [(machine, row) for machine, rows in panels.items() for row in rows]
+    peers = {row.work: row.peer for _, row in every}
+    middles = {work: TOP + ROW * i + ROW // 2 for i, work in enumerate(peers)}
+    label = round(MARGIN + CHARACTER * max(max(len(work), len(peer) + 8) for work, peer in peers.items()))
+    scale = LONGEST_BAR / max(1, *(row.ratio for _, row in every))
+    width, height = label + 12 + PANEL * len(panels), TOP + ROW * len(peers) + 34
+    summary = "; ".join(f"{machine}, {row.work}: {row.ratio:g} times the speed of {row.peer}" for machine, row in every)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}">',
         f"<desc>{escape(summary)}</desc>",
@@ -75,22 +101,14 @@ def draw(rows: list[Row]) -> str:
         f'<rect class="ground" x="0.5" y="0.5" width="{width - 1}" height="{height - 1}" rx="6"/>',
         f'<text class="strong" x="{MARGIN}" y="32">minigpt\'s speed, as a multiple of the peer\'s</text>',
     ]
-    for i, row in enumerate(rows):
-        middle, length = TOP + ROW * i + ROW // 2, scale * row.ratio
-        kind = "bar" if row.ratio >= 1 else "behind"
+    for work, middle in middles.items():
         parts += [
-            f'<text x="{label}" y="{middle - 2}" text-anchor="end">{escape(row.work)}</text>',
-            f'<text class="faint" x="{label}" y="{middle + 13}" text-anchor="end">against {escape(row.peer)}</text>',
-            f'<rect class="{kind}" x="{left}" y="{middle - BAR // 2}" width="{length:.1f}" height="{BAR}" rx="2"/>',
-            f'<text class="strong" x="{left + max(length, scale) + 8:.1f}" y="{middle + 5}">{row.ratio:g}×</text>',
+            f'<text x="{label}" y="{middle - 2}" text-anchor="end">{escape(work)}</text>',
+            f'<text class="faint" x="{label}" y="{middle + 13}" text-anchor="end">against {escape(peers[work])}</text>',
         ]
-    level = f"{left + scale:.1f}"
-    parts += [
-        f'<line x1="{level}" x2="{level}" y1="{TOP}" y2="{bottom + 2}"/>',
-        f'<text class="faint" x="{level}" y="{bottom + 18}" text-anchor="middle">1×</text>',
-        "</svg>\n",
-    ]
-    return "\n".join(parts)
+    for i, (machine, rows) in enumerate(panels.items()):
+        parts += draw_panel(machine, rows, middles, label + 12 + PANEL * i, scale)
+    return "\n".join([*parts, "</svg>\n"])
 
 
 def main() -> None:
@@ -99,7 +117,7 @@ def main() -> None:
     parser.add_argument("svg", nargs="?", type=Path, default=DOCS / "speed.svg")
     args = parser.parse_args()
     try:
-        args.svg.write_text(draw(read_rows(args.page.read_text(encoding="utf-8"))), encoding="utf-8")
+        args.svg.write_text(draw(read_panels(args.page.read_text(encoding="utf-8"))), encoding="utf-8")
     except (OSError, ValueError) as error:
         parser.exit(1, f"cannot chart {args.page}: {error}\n")
 
